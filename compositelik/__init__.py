@@ -1,0 +1,35 @@
+"""Composite likelihood inference in the style of statsmodels."""
+
+from statsmodels.iolib.smpickle import load_pickle as load
+
+from compositelik.base.comparison import Efficiency, MLEResults
+from compositelik.base.model import CompositeLikelihoodModel
+from compositelik.base.results import CompositeLikelihoodResults
+from compositelik.base.tables import summary_col
+from compositelik.errors import (
+    BoundaryWarning,
+    DataWarning,
+    StandardErrorWarning,
+    UnavailableError,
+)
+from compositelik.models.ar1 import PairwiseAR1
+from compositelik.models.intraclass import IntraclassPairwise
+from compositelik.models.mvn import PseudoLikelihoodMVN
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BoundaryWarning",
+    "CompositeLikelihoodModel",
+    "CompositeLikelihoodResults",
+    "DataWarning",
+    "Efficiency",
+    "IntraclassPairwise",
+    "MLEResults",
+    "PairwiseAR1",
+    "PseudoLikelihoodMVN",
+    "StandardErrorWarning",
+    "UnavailableError",
+    "load",
+    "summary_col",
+]

@@ -1,0 +1,1 @@
+"""What every model shares: data intake, fitting, results and their display."""

@@ -1,0 +1,131 @@
+"""New regressors in, and predictions with intervals out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from compositelik._types import Array
+from compositelik.base.formula import as_frame
+from compositelik.base.intake import PANDAS, as_container, as_table
+from compositelik.errors import UnavailableError, check_level, listing
+from compositelik.inference.intervals import quantile
+
+
+def read_exog(model: Any, exog: Any, transform: bool) -> tuple[Array, pd.Index | None]:
+    """Rows of the design, with their labels. Named columns are matched by name."""
+    data, names = model.data, model.exog_names
+    if exog is None:
+        if model.exog is None:
+            raise UnavailableError("The data have been removed; give exog.")
+        return model.exog, data.index
+    if isinstance(exog, pd.Series):
+        known = {*names, *(data.terms.frame if data.terms else ())}
+        one_row = exog.name not in known and bool(known & set(exog.index[:1000]))
+        exog = exog.to_frame().T.infer_objects() if one_row else exog
+    if transform and data.terms is not None:
+        if isinstance(exog, np.ndarray | list | tuple):
+            raise ValueError(
+                "This model has a formula, so exog must be a DataFrame or a dict of its "
+                "variables. For rows of the design itself, pass transform=False."
+            )
+        frame = as_frame(exog)
+        design = data.terms.evaluate(frame)
+        if data.terms.dropped:
+            design = design[:, [data.terms.names.index(name) for name in names]]
+        return design, frame.index
+    given = as_frame(exog) if isinstance(exog, Mapping) else as_container(exog)
+    if isinstance(given, pd.DataFrame) and data.labelled:
+        given = given.rename(columns=str)
+        given = given.assign(
+            **{n: 1.0 for n in ("const", "Intercept") if n not in given}
+        )
+        if absent := [name for name in names if name not in given]:
+            raise ValueError(f"exog lacks the model's columns {listing(absent)}.")
+        given = given[names]
+    design = as_table(given, "exog")[0]
+    if design.ndim == 1:
+        design = design[:, None] if len(names) == 1 else design[None]
+    if design.shape[1] != len(names):
+        raise ValueError(
+            f"exog must have {len(names)} columns, for {listing(names)}; it has "
+            f"{design.shape[1]}."
+        )
+    labelled = isinstance(given, PANDAS) and len(given) == len(design)
+    return design, given.index if labelled else None
+
+
+class PredictionResults:
+    """Predicted means, with intervals for them and for new responses.
+
+    Attributes
+    ----------
+    predicted_mean, se_mean, se_obs : Series, DataFrame or ndarray
+        The prediction, its standard error, and that of a new response about it.
+        Several responses give one column each.
+    """
+
+    def __init__(
+        self,
+        mean: Array,
+        mean_variance: Array,
+        noise_variance: Array,
+        df: float,
+        index: pd.Index | None,
+        data: Any,
+    ) -> None:
+        self._mean, self._df, self._index, self._outcomes = (
+            mean,
+            df,
+            index,
+            data.outcomes,
+        )
+        self._errors = np.sqrt(mean_variance), np.sqrt(mean_variance + noise_variance)
+        self.predicted_mean = self.predicted = data.label_rows(mean, index)
+        self.se_mean, self.se_obs = (data.label_rows(e, index) for e in self._errors)
+        self.se, self.var_pred_mean = self.se_mean, self.se_mean**2
+
+    def conf_int(self, alpha: float = 0.05, *, obs: bool = False) -> Array:
+        """Interval limits, with lower and upper on the last axis.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the coverage.
+        obs : bool
+            For a new response, rather than for the mean.
+
+        Returns
+        -------
+        ndarray
+        """
+        half = quantile(check_level(alpha), self._df) * self._errors[bool(obs)]
+        return np.stack([self._mean - half, self._mean + half], axis=-1)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The predictions and both intervals, in the columns that OLS uses.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the coverage.
+
+        Returns
+        -------
+        DataFrame
+            Several responses add an index level, ``outcome``.
+        """
+        rows = pd.RangeIndex(len(self._mean)) if self._index is None else self._index
+        if self._mean.ndim > 1:
+            levels = rows.repeat(len(self._outcomes)).to_frame(index=False)
+            outcome = np.tile(self._outcomes, len(rows))
+            rows = pd.MultiIndex.from_arrays(
+                [*(level for _, level in levels.items()), outcome],
+                names=[*rows.names, "outcome"],
+            )
+        columns = {"mean": self._mean.ravel(), "mean_se": self._errors[0].ravel()}
+        for name in ("mean", "obs"):
+            limits = self.conf_int(alpha, obs=name == "obs").reshape(-1, 2)
+            columns[f"{name}_ci_lower"], columns[f"{name}_ci_upper"] = limits.T
+        return pd.DataFrame(columns, rows)

@@ -1,0 +1,395 @@
+"""What a fit returns."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from compositelik._types import Array
+from compositelik.base import storage
+from compositelik.base.comparison import MLEResults, efficiency_at, fit_mle
+from compositelik.base.constraints import fixed_values
+from compositelik.base.design import Coordinates
+from compositelik.base.prediction import PredictionResults, read_exog
+from compositelik.base.storage import kept
+from compositelik.base.summary import Summary, summarize
+from compositelik.base.uncertainty import SandwichResults
+from compositelik.errors import (
+    BoundaryWarning,
+    StandardErrorWarning,
+    UnavailableError,
+    check_choice,
+    check_level,
+    listing,
+    warn,
+)
+from compositelik.inference.optimize import Maximum
+from compositelik.inference.subspace import Constraints
+from compositelik.inference.variability import FEW_UNITS, PATIENCE_SECONDS
+
+SAVED = (
+    "model params converged cov_type cov_kwds use_t df_resid_inference mle_retvals "
+    "mle_settings _x _at_edge _blind _withheld _alerts _notes _kept _reasons"
+).split()
+
+
+class CompositeLikelihoodResults(SandwichResults):
+    """A maximum composite likelihood estimate (MCLE) and its inference.
+
+    Attributes
+    ----------
+    params : Series or ndarray
+        The estimates, on their natural scale.
+    converged : bool
+    cov_type, cov_kwds
+        The estimator of J in use, and its options.
+    nobs, n_units : int
+        The numbers of observations and of independent units.
+    df_resid_inference : float
+        The degrees of freedom of t intervals and tests.
+    """
+
+    scale = 1.0
+
+    def __init__(
+        self,
+        model: Any,
+        fit: Maximum,
+        constraints: Constraints,
+        cov_type: str,
+        cov_kwds: dict[str, Any],
+        use_t: bool | None,
+    ) -> None:
+        self.model, self._maximum, self._constraints = model, fit, constraints
+        self._x, self._at_edge = fit.x, fit.at_edge
+        self._coordinates = model._coordinates
+        self.params = self._coordinates.to_natural(fit.x)
+        if constraints:
+            fixed, point = fixed_values(constraints)
+            self.params[fixed] = point[fixed]
+        self.converged = fit.converged
+        self.cov_type, self.cov_kwds = cov_type, cov_kwds
+        self.use_t = use_t is None or use_t
+        self.mle_retvals: dict[str, Any] = {
+            "converged": fit.converged,
+            "iterations": fit.iterations,
+        }
+        self.mle_settings: dict[str, Any] = {}
+        self._alerts: list[str] = []
+        self._notes: list[str] = []
+        self._kept: dict[str, Any] = {"llf": fit.value}
+        self._reasons: dict[str, str] = {}
+
+    def _alert(self, message: str, category: type[Warning] | None) -> None:
+        """Warn now, and say so in every summary."""
+        self._alerts.append(message)
+        if category is not None:
+            warn(message, category)
+
+    def _review(self, default_cov: bool, warn_convergence: bool) -> None:
+        """Estimate J, and report whatever limits the use of this fit."""
+        names, fit = self.model.param_names, self._maximum
+        if not self.converged:
+            self._alert(
+                f"The fit did not converge in {fit.iterations} iterations, so these "
+                "estimates are not a maximum. Raise maxiter, or simplify the model.",
+                ConvergenceWarning if warn_convergence else None,
+            )
+        for i in self._at_edge:
+            self._alert(
+                f"{names[i]} = {self.params[i]:.4g} is on the boundary of its domain. "
+                "Its standard error is withheld, and the others take it as known.",
+                BoundaryWarning,
+            )
+        self._blind = np.zeros((len(names), len(self._at_edge)))
+        self._blind[self._at_edge, range(len(self._at_edge))] = 1
+        self._withheld, self.df_resid_inference = False, max(self.n_units - 1, 1)
+        regular = False
+        try:
+            if not (self._streams and fit.objective.start_is_exact):
+                fit.bread  # noqa: B018 - raises if H is singular
+            regular = True
+            estimate = self._cheapest_sandwich.estimate
+        except UnavailableError as error:
+            if regular and not default_cov:
+                raise UnavailableError(f"cov_type={self.cov_type!r}: {error}") from None
+            self._withheld = True
+            self._alert(f"Standard errors are withheld. {error}", StandardErrorWarning)
+            return
+        self.df_resid_inference = estimate.df
+        self._notes += [
+            f"Standard errors are from the Godambe sandwich, with J from "
+            f"{estimate.description}.",
+            *estimate.notes,
+        ]
+        if estimate.blind is not None and estimate.blind.size:
+            self._blind = np.hstack([self._blind, estimate.blind])
+            lost = np.flatnonzero(self._blind_rows(self._natural_rows()))
+            self._alert(
+                f"Standard errors of {listing(names[i] for i in lost)} are withheld: a "
+                "single unit determines them, so comparing units cannot measure their "
+                "variance. cov_type='model' gives them under the model's assumptions.",
+                StandardErrorWarning,
+            )
+        by_unit = self.cov_type in ("cluster", "jackknife", "bootstrap")
+        units = self.n_units if default_cov and self.cov_type == "model" else 0
+        if 0 < (units := estimate.df + 1 if by_unit else units) < FEW_UNITS:
+            self._alert(
+                f"There are too few independent units ({units:g}): with fewer than "
+                f"{FEW_UNITS} groups or rows, intervals may be too short.",
+                StandardErrorWarning,
+            )
+
+    @property
+    def nobs(self) -> int:
+        return self.model.nobs
+
+    @property
+    def n_units(self) -> int:
+        return self.model.n_units
+
+    @property
+    def k_constant(self) -> int:
+        return self.model.k_constant
+
+    @property
+    def df_model(self) -> int:
+        """The number of regressors, less the constant."""
+        return self.model.df_model
+
+    @property
+    def df_resid(self) -> int:
+        """Observations less regressors. Inference uses ``df_resid_inference``."""
+        return self.model.df_resid
+
+    @kept
+    def llf(self) -> float:
+        """The composite log-likelihood at ``params``."""
+        return self._maximum.value
+
+    @property
+    def aic(self) -> float:
+        """CL-AIC: -2 llf + 2 tr(H^-1 J)."""
+        return -2 * self.llf + 2 * self.effective_params
+
+    @property
+    def bic(self) -> float:
+        """CL-BIC: -2 llf + log(n) tr(H^-1 J), for n units or, if one, observations."""
+        n = self.n_units if self.n_units > 1 else self.nobs
+        return -2 * self.llf + float(np.log(n)) * self.effective_params
+
+    @property
+    def fittedvalues(self) -> Array | None:
+        """The fitted mean of each row; None after ``remove_data``."""
+        exog = self.model.exog
+        return None if exog is None else self.model._mean(self.params, exog)
+
+    @property
+    def resid(self) -> Array | None:
+        """The response less its fitted mean; NaN where it is unobserved."""
+        return None if self.model.exog is None else self.model.endog - self.fittedvalues
+
+    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> Array:
+        """Confidence intervals, which stay inside each parameter's domain.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the coverage.
+        method : {"wald"}
+            Wald intervals are on the log scale for variances, and on Fisher's for
+            correlations.
+
+        Returns
+        -------
+        DataFrame or ndarray
+            Lower and upper limits, one row for each parameter.
+        """
+        check_choice("method", method, ("wald",))
+        return self._wald_intervals(check_level(alpha))
+
+    @kept
+    def _mle(self) -> dict[str, Any]:
+        return fit_mle(self.model, self._maximum, self._constraints)
+
+    @property
+    def mle(self) -> MLEResults:
+        """The full-likelihood fit. Raises ``UnavailableError`` if there is none."""
+        fields = dict(self._mle)
+        if self.model.data.labelled:
+            for name in ("params", "bse"):
+                fields[name] = pd.Series(fields[name], fields["param_names"])
+        return MLEResults(**fields)
+
+    @kept
+    def _efficiency(self) -> dict[str, Any]:
+        objective = self.model._objective
+        if self._streams and objective.start_is_exact and not self._constraints:
+            # The estimator is the MLE itself, so the large matrices are not needed.
+            return {"overall": 1.0, "by_param": np.ones(len(self.params))}
+        if self._at_edge:
+            raise UnavailableError("The estimate is on the boundary.")
+        found = efficiency_at(self.model, self._x, self._constraints)
+        by_param = found.by_param.reindex(self.model.param_names).to_numpy()
+        return {"overall": found.overall, "by_param": by_param}
+
+    @kept
+    def _mle_is_quick(self) -> bool:
+        return self.model._objective.joint_seconds() <= PATIENCE_SECONDS
+
+    def compare_mle(self) -> pd.DataFrame:
+        """The composite and the full-likelihood estimates, side by side.
+
+        Returns
+        -------
+        DataFrame
+            Columns ``mcle``, ``mcle_se``, ``mle``, ``mle_se`` and ``efficiency``.
+            The last is the model's asymptotic efficiency at the MCLE, not a ratio
+            of the two errors. It is NaN where that defines no joint distribution.
+
+        Raises
+        ------
+        UnavailableError
+            If the full likelihood has no maximum.
+        """
+        names, mle = self.model.param_names, self._mle
+        place = {name: i for i, name in enumerate(mle["param_names"])}
+        shared = [place[name] for name in names]
+        columns = {"mcle": self.params, "mcle_se": self.bse}
+        columns |= {"mle": mle["params"][shared], "mle_se": mle["bse"][shared]}
+        columns["efficiency"] = np.full(len(names), np.nan)
+        with suppress(UnavailableError):
+            columns["efficiency"] = self._efficiency["by_param"]
+        return pd.DataFrame(columns, names)
+
+    def predict(self, exog: Any = None, transform: bool = True) -> Any:
+        """The fitted mean.
+
+        Parameters
+        ----------
+        exog : DataFrame, dict or array_like, optional
+            New regressors; by default the model's own. Columns match by name.
+        transform : bool
+            False takes rows of the design, even if the model has a formula.
+
+        Returns
+        -------
+        Series, DataFrame or ndarray
+        """
+        design, index = read_exog(self.model, exog, transform)
+        return self.model.data.label_rows(self.model._mean(self.params, design), index)
+
+    @kept
+    def _marginal_variance(self) -> Array:
+        return self.model._objective.marginal_variance(self._x)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True
+    ) -> PredictionResults:
+        """The fitted mean, with intervals for it and for a new, unrelated response.
+
+        Parameters
+        ----------
+        exog, transform
+            As for ``predict``.
+
+        Returns
+        -------
+        PredictionResults
+        """
+        design, index = read_exog(self.model, exog, transform)
+        mean, (n, k) = self.model._mean(self.params, design), design.shape
+        variance = np.zeros((n, max(len(self._coordinates.origin) // max(k, 1), 1)))
+        for j in range(variance.shape[1] if k else 0):
+            place = np.arange(j * k, (j + 1) * k)
+            variance[:, j] = self._variances_in(place, design @ self._coordinates.block)
+        variance = np.broadcast_to(
+            variance if mean.ndim > 1 else variance[:, 0], mean.shape
+        )
+        return PredictionResults(
+            mean, variance, self._marginal_variance, self._df, index, self.model.data
+        )
+
+    @kept
+    def _remarks(self) -> list[str]:
+        return self.model._objective.remarks(self._x)
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: list[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        *,
+        mle: bool | None = None,
+    ) -> Summary:
+        """The estimates, the MLE beside them, and the assumptions they rest on.
+
+        Parameters
+        ----------
+        yname : str, optional
+            The response's name.
+        xname : list of str, optional
+            The parameters' names.
+        title : str, optional
+        alpha : float
+            One minus the intervals' coverage.
+        mle : bool, optional
+            Whether to compare with the MLE. By default, unless that would be slow.
+
+        Returns
+        -------
+        Summary
+            It prints as text, and has ``as_html``, ``as_latex`` and ``as_csv``.
+        """
+        return summarize(self, yname, xname, title, check_level(alpha), mle)
+
+    def _keep(self, *names: str) -> None:
+        for name in names:
+            with suppress(UnavailableError):
+                getattr(self, name)
+
+    def _keep_covariance(self) -> None:
+        self._keep("bse", "_interval_scales", "_marginal_variance")
+        if not self._streams:
+            self._keep("_working_cov", "effective_params")
+            self._keep("sensitivity", "variability", "godambe")
+
+    def remove_data(self) -> None:
+        """Delete the data, after computing all that ``summary`` needs.
+
+        Prediction then takes rows of the design, not the formula's variables.
+        Other results of the same model keep their data.
+        """
+        self._keep_covariance()
+        self._keep("_remarks", "_mle_is_quick", "_criteria_are_quick")
+        if self._criteria_are_quick:
+            self._keep("effective_params")
+        if self._mle_is_quick:
+            self._keep("_mle", "_efficiency")
+        self.model = self.model._without_data()
+        self.cov_kwds = {k: v for k, v in self.cov_kwds.items() if k != "groups"}
+        for name in ("_maximum", "_sandwich", "_cheapest_sandwich"):
+            self.__dict__.pop(name, None)
+
+    @kept
+    def _criteria_are_quick(self) -> bool:
+        return not self._streams or self._cheapest_sandwich is self.__dict__.get(
+            "_sandwich"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._keep_covariance()
+        state = {name.lstrip("_"): getattr(self, name) for name in SAVED}
+        state["constraints"] = asdict(self._constraints)
+        return storage.versioned(state | {"coordinates": asdict(self._coordinates)})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        storage.check_version(state)
+        for name in SAVED:
+            setattr(self, name, state[name.lstrip("_")])
+        self._constraints = Constraints(**state["constraints"])
+        self._coordinates = Coordinates(**state["coordinates"])

@@ -1,0 +1,50 @@
+"""The format of saved models and results.
+
+A saved object is a dict of plain values under a format version. It names no
+internal class, so the internals can change while old files keep opening.
+"""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from compositelik.errors import UnavailableError
+
+FORMAT_VERSION = 1
+T = TypeVar("T")
+
+
+def versioned(state: dict[str, Any]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, **state}
+
+
+def check_version(state: dict[str, Any]) -> None:
+    found = state.get("format_version")
+    if found != FORMAT_VERSION:
+        raise ValueError(
+            f"This file has format version {found}, and this release of compositelik "
+            f"reads version {FORMAT_VERSION}. Upgrade compositelik to open it."
+        )
+
+
+class kept(Generic[T]):
+    """A plain value that is computed once, saved, and outlives ``remove_data``.
+
+    If it is unavailable, the reason is kept instead.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self.compute, self.name = compute, compute.__name__.lstrip("_")
+        self.__doc__ = compute.__doc__
+
+    def __get__(self, results: Any, owner: type | None = None) -> T:
+        if results is None:
+            return self  # type: ignore[return-value]
+        if self.name in results._reasons:
+            raise UnavailableError(results._reasons[self.name])
+        if self.name not in results._kept:
+            try:
+                results._kept[self.name] = self.compute(results)
+            except UnavailableError as error:
+                results._reasons[self.name] = str(error)
+                raise
+        return results._kept[self.name]

@@ -1,0 +1,1 @@
+"""Which views of the data enter a composite likelihood, with what weights."""

@@ -1,0 +1,1 @@
+"""Estimation and inference for any objective. Arrays in, arrays out."""

@@ -1,0 +1,67 @@
+"""What a composite likelihood loses against the full likelihood."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from compositelik._types import Array
+from compositelik.errors import UnavailableError
+from compositelik.inference.subspace import Constraints, try_solver
+from compositelik.likelihoods.objective import Objective, as_dense
+
+
+class Information(NamedTuple):
+    """Expected matrices over all parameters, and the two estimators' covariances."""
+
+    sensitivity: Array
+    variability: Array
+    fisher: Array
+    basis: Array | None
+    mcle_cov: Array
+    mle_cov: Array
+
+    def overall(self) -> float:
+        """(det G / det I) ** (1 / p) over the p free parameters."""
+        p = len(self.fisher)
+        scale = np.sqrt(self.fisher.diagonal())
+        free = np.eye(p) if self.basis is None else self.basis * scale[:, None]
+        free = np.linalg.qr(free)[0] * scale[:, None]
+        mcle, mle = (
+            np.linalg.slogdet(free.T @ cov @ free)[1]
+            for cov in (self.mcle_cov, self.mle_cov)
+        )
+        return float(np.exp((mle - mcle) / free.shape[1])) if free.size else np.nan
+
+
+def widen(constraints: Constraints, objective: Objective, size: int) -> Constraints:
+    """The same constraints on the ``size`` parameters of the full likelihood."""
+    rows = np.zeros((len(constraints), size))
+    rows[:, objective.shared()] = constraints.matrix
+    return Constraints(rows, constraints.values)
+
+
+def expected_information(
+    objective: Objective, x: Array, constraints: Constraints
+) -> Information:
+    """H, J and I at ``x``. Parameters that only the full model has are nuisances."""
+    law, shared = objective.law(x), objective.shared()
+    sensitivity = as_dense(objective.sensitivity(x))
+    variability = objective.variability(x)
+    whole = as_dense(objective.full().sensitivity(law))
+    basis = constraints.basis(sensitivity.diagonal())
+    wide_basis = widen(constraints, objective, len(law)).basis(whole.diagonal())
+    bread, inverse = try_solver(sensitivity, basis), try_solver(whole, wide_basis)
+    if bread is None or inverse is None:
+        raise UnavailableError("The expected information is singular here.")
+    fisher = whole[np.ix_(shared, shared)]
+    if (rest := np.setdiff1d(np.arange(len(law)), shared)).size:
+        cross = whole[np.ix_(rest, shared)]
+        fisher = fisher - cross.T @ np.linalg.solve(whole[np.ix_(rest, rest)], cross)
+    return Information(
+        sensitivity,
+        variability,
+        fisher,
+        basis,
+        bread.solve(bread.solve(variability).T),
+        inverse.solve(np.eye(len(law))[:, shared])[shared],
+    )

@@ -1,0 +1,249 @@
+"""Newton's method on the link scale, under linear constraints."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, sparse
+
+from compositelik._types import Array
+from compositelik.errors import UnavailableError
+from compositelik.inference.subspace import Constraints, Solver, try_solver
+from compositelik.likelihoods.objective import (
+    ArrowMatrix,
+    Derivatives,
+    Matrix,
+    Objective,
+    as_dense,
+)
+from compositelik.structures.domains import Domain
+
+SCIPY_METHODS = {
+    "bfgs": "BFGS",
+    "lbfgs": "L-BFGS-B",
+    "cg": "CG",
+    "ncg": "Newton-CG",
+    "nm": "Nelder-Mead",
+    "powell": "Powell",
+    "minimize": "BFGS",
+}
+LONGEST_STEP = 2.0  # on the link scale
+
+
+@dataclass
+class Maximum:
+    """Where the search ended. ``at_edge`` lists parameters held on the boundary."""
+
+    objective: Objective
+    x: Array
+    constraints: Constraints
+    converged: bool = True
+    iterations: int = 0
+    at_edge: list[int] = field(default_factory=list)
+    found: Derivatives | None = None
+
+    @property
+    def derivatives(self) -> Derivatives:
+        if self.found is None:
+            self.found = self.objective.derivatives(self.x)
+        assert self.found is not None
+        return self.found
+
+    @cached_property
+    def value(self) -> float:
+        return self.found.value if self.found else self.objective.value(self.x)
+
+    @cached_property
+    def basis(self) -> Array | None:
+        """The directions in which the estimate was free to move."""
+        held = self.constraints.holding(self.x, self.at_edge)
+        return held.basis(self.derivatives.hessian.diagonal()) if len(held) else None
+
+    @cached_property
+    def bread(self) -> Solver:
+        """The inverse of the observed H."""
+        solver = try_solver(-self.derivatives.hessian, self.basis)
+        if solver is None:
+            raise UnavailableError(
+                "The Hessian is not negative definite at the estimate: the data do "
+                "not determine every parameter, or this is not a maximum."
+            )
+        return solver
+
+
+def maximize(
+    objective: Objective,
+    constraints: Constraints | None = None,
+    start: Array | None = None,
+    *,
+    method: str = "newton",
+    maxiter: int = 200,
+    tol: float = 1e-10,
+    callback: Callable[[Array], object] | None = None,
+) -> Maximum:
+    """Find the maximum. ``tol`` bounds the last step, in per-observation errors."""
+    constraints = constraints or Constraints.none(len(objective.domains))
+    x = objective.start() if start is None else start
+    if start is None and objective.start_is_exact and not constraints:
+        return Maximum(objective, x, constraints)
+    if constraints:
+        x = _meet(objective, x, constraints)
+    if method != "newton" and maxiter:
+        x = _scipy_search(objective, x, constraints, SCIPY_METHODS[method], maxiter)
+    best = _newton(objective, x, constraints, maxiter, tol, callback)
+    # The default start already compared the peaks of the free objective.
+    if best.converged and (constraints or start is not None):
+        for rival in objective.rivals(best.x):
+            allowed = not (constraints.matrix @ (rival - best.x)).any()
+            if allowed and objective.value(rival) > best.value:
+                best = _newton(objective, rival, constraints, maxiter, tol, callback)
+    return best
+
+
+def _linked(objective: Objective, constraints: Constraints) -> list[tuple[int, Domain]]:
+    """Bounded parameters that no constraint touches, so may follow a curved path."""
+    touched = constraints.matrix.any(0)
+    return [(i, domain) for i, domain in objective.bounded if not touched[i]]
+
+
+def _move(x: Array, step: Array, linked: list[tuple[int, Domain]]) -> Array:
+    moved = x + step
+    for i, domain in linked:
+        moved[i] = domain.inverse(domain.link(x[i]) + step[i] / domain.slope(x[i]))
+    return moved
+
+
+def _add_diagonal(matrix: Matrix, diagonal: Array) -> Matrix:
+    if isinstance(matrix, ArrowMatrix):
+        return ArrowMatrix(matrix.matrix + sparse.diags_array(diagonal), matrix.leaves)
+    return matrix + np.diag(diagonal)
+
+
+def _safe_solver(objective: Objective, x: Array, basis: Array | None) -> Solver:
+    """Fisher scoring, damped if need be. It only directs the search."""
+    expected = objective.sensitivity(x)
+    size = np.abs(expected.diagonal())
+    size[size == 0] = 1.0
+    for damping in (0.0, 1e-8, 1e-4, 1.0, 1e4):
+        if solver := try_solver(_add_diagonal(expected, damping * size), basis):
+            return solver
+    return Solver(np.diag(size), basis)
+
+
+def _newton(
+    objective: Objective,
+    x: Array,
+    constraints: Constraints,
+    maxiter: int,
+    tol: float,
+    callback: Callable[[Array], object] | None = None,
+) -> Maximum:
+    here = objective.derivatives(x)
+    if here is None:
+        raise UnavailableError("The starting values lie outside the model's domain.")
+    at_edge: list[int] = []
+    held, linked = constraints, _linked(objective, constraints)
+    basis = held.basis(here.hessian.diagonal())
+    previous, iteration, converged = np.inf, 0, False
+    while True:
+        edges = {i: edge for i, d in linked if (edge := d.edge(x[i])) is not None}
+        if edges:
+            x = x.copy()
+            x[list(edges)] = list(edges.values())
+            here = objective.derivatives(x) or here
+            at_edge, held = [*at_edge, *edges], held.holding(x, list(edges))
+            linked, basis = (
+                _linked(objective, held),
+                held.basis(here.hessian.diagonal()),
+            )
+            previous = np.inf
+        bend = np.zeros(len(x))
+        for i, domain in linked:
+            bend[i] = here.score[i] * domain.bend(x[i]) / domain.slope(x[i])
+        solver = try_solver(-_add_diagonal(here.hessian, bend), basis)
+        step = (solver or _safe_solver(objective, x, basis)).solve(here.score)
+        gain = float(step @ here.score) / objective.mass
+        # Rounding sets a floor under the score: stop when a tiny gain stalls.
+        converged = gain <= tol**2 or (gain < 1e-13 and gain > previous / 2)
+        if converged or iteration >= maxiter or not np.isfinite(gain):
+            break
+        longest = max((abs(step[i] / d.slope(x[i])) for i, d in linked), default=0.0)
+        length = LONGEST_STEP / max(longest, LONGEST_STEP)
+        for _ in range(40):
+            trial = _move(x, length * step, linked)
+            there = objective.derivatives(trial)
+            if there and (there.value > here.value or gain < 1e-11):
+                break
+            length /= 2
+        else:
+            converged = gain < 1e-9
+            break
+        x, here, previous, iteration = trial, there, gain, iteration + 1
+        if callback:
+            callback(x)
+    return Maximum(objective, x, constraints, converged, iteration, at_edge, here)
+
+
+def _meet(objective: Objective, x: Array, constraints: Constraints) -> Array:
+    """A point in the domain that meets the constraints.
+
+    Where the nearest such point lies outside, approach it in stages, and let the
+    free parameters adapt after each.
+    """
+    rows, target = constraints.matrix, constraints.values
+    single = np.count_nonzero(rows, axis=1) == 1
+    fixed = np.abs(rows[single]).argmax(1)
+    for _ in range(60):
+        curvature = np.abs(objective.sensitivity(x).diagonal())
+        scale = 1 / np.sqrt(np.where(curvature > 0, curvature, 1.0))
+        norms = np.linalg.norm(rows * scale, axis=1)
+        scaled, gap = rows * scale / norms[:, None], (target - rows @ x) / norms
+        step = scale * np.linalg.lstsq(scaled, gap, rcond=1e-15)[0]
+        whole = x + step
+        whole[fixed] = target[single] / rows[single].sum(1)
+        if np.isfinite(objective.value(whole)):
+            return whole
+        length = 0.5
+        while length > 1e-9 and not np.isfinite(objective.value(x + length * step)):
+            length /= 2
+        x = x + 0.9 * length * step
+        if not np.isfinite(objective.value(x)):
+            break
+        x = _newton(objective, x, Constraints(rows, rows @ x), 10, 1e-3).x
+    raise UnavailableError("No parameters in the model's domain meet the constraints.")
+
+
+def _scipy_search(
+    objective: Objective, x: Array, constraints: Constraints, method: str, maxiter: int
+) -> Array:
+    """Run one of SciPy's methods in coordinates where H is the identity."""
+    expected = as_dense(objective.sensitivity(x))
+    basis = constraints.basis(expected.diagonal())
+    basis = np.eye(len(x)) if basis is None else basis
+    if not basis.size or (solver := try_solver(expected, basis)) is None:
+        return x
+    whiten = basis @ np.linalg.inv(solver.factor) * np.sqrt(objective.mass)
+    linked = _linked(objective, constraints)
+    outside = 1e3 + abs(objective.value(x)) / objective.mass
+    with_gradient = method not in ("Nelder-Mead", "Powell")
+
+    def loss(z: Array) -> tuple[float, Array]:
+        point = _move(x, whiten @ z, linked)
+        found = objective.derivatives(point)
+        if found is None or not np.isfinite(found.value):
+            return outside, np.zeros(len(z))
+        score = found.score.copy()
+        for i, domain in linked:
+            score[i] *= domain.slope(point[i]) / domain.slope(x[i])
+        return -found.value / objective.mass, -score @ whiten / objective.mass
+
+    with np.errstate(all="ignore"):
+        found = optimize.minimize(
+            loss if with_gradient else lambda z: loss(z)[0],
+            np.zeros(whiten.shape[1]),
+            method=method,
+            jac=with_gradient,
+            options={"maxiter": maxiter},
+        )
+    return _move(x, whiten @ found.x, linked)

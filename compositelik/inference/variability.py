@@ -1,0 +1,305 @@
+"""Estimators of J, the covariance of the composite score: one for each cov_type."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from compositelik._types import Array, Indices, Seed
+from compositelik.errors import UnavailableError, check_choice, check_count, listing
+from compositelik.inference import hac
+from compositelik.inference.optimize import Maximum, maximize
+from compositelik.inference.replicate import replicate
+from compositelik.likelihoods.objective import (
+    DENSE_LIMIT,
+    Objective,
+    ScoreBlocks,
+    as_dense,
+    outer_sum,
+)
+
+# Below this many independent units, default intervals are not calibrated.
+FEW_UNITS = 10
+# The default counts the model's J as this many extra units.
+PRIOR_UNITS = 15
+# Nobody waits longer than this for something that they did not ask for.
+PATIENCE_SECONDS = 1.0
+
+
+@dataclass
+class Variability:
+    """An estimate of J: a matrix or, for very many parameters, blocks of scores.
+
+    ``df`` is for the t reference. The columns of ``blind`` are directions in
+    which the estimate is not valid.
+    """
+
+    source: Array | ScoreBlocks
+    df: float
+    description: str
+    blind: Array | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def matrix(self, n_params: int) -> Array:
+        return (
+            outer_sum(self.source, n_params) if callable(self.source) else self.source
+        )
+
+
+def _scaled(blocks: ScoreBlocks, factor: float | Array) -> ScoreBlocks:
+    return lambda: (block * np.sqrt(factor) for block in blocks())
+
+
+def _need_units(fit: Maximum) -> int:
+    if fit.objective.n_units < 2:
+        raise UnavailableError(
+            "There is one independent unit, whose score is zero at the estimate. "
+            "Give groups, or use a cov_type that does not compare units, "
+            "such as 'model'."
+        )
+    return fit.objective.n_units
+
+
+def _need_series(fit: Maximum) -> Indices:
+    if fit.objective.series_sizes is None:
+        raise UnavailableError(
+            "This cov_type is for time series; use 'jackknife' or 'cluster'."
+        )
+    return fit.objective.series_sizes
+
+
+def _model_df(fit: Maximum) -> float:
+    objective = fit.objective
+    if objective.series_sizes is None and objective.n_units > 1:
+        return objective.n_units - 1
+    return max(objective.n_obs - len(fit.x) + len(fit.constraints), 1)
+
+
+def has_many_units(objective: Objective) -> bool:
+    """Whether to compare units, rather than rely on the order in time."""
+    sizes = objective.series_sizes
+    if sizes is None:
+        return objective.n_units > 1
+    return bool(round(sizes.sum() ** 2 / (sizes @ sizes)) >= FEW_UNITS)
+
+
+def cluster(
+    fit: Maximum, *, use_correction: bool = True, groups: Indices | None = None
+) -> Variability:
+    objective, blind = fit.objective, None
+    blocks: ScoreBlocks
+    if groups is None:
+        n, blocks = _need_units(fit), partial(objective.unit_scores, fit.x)
+        blind = objective.deletions(fit.x, fit.basis).blind
+    else:
+        n = int(groups.max()) + 1
+        sums = np.zeros((n, len(fit.x)))
+        np.add.at(sums, groups, np.vstack(list(objective.scores(fit.x))))
+        blocks = [sums].copy
+    description = f"the empirical covariance of the scores of {n:,} clusters"
+    if use_correction:
+        blocks, description = (
+            _scaled(blocks, n / (n - 1)),
+            description + ", times n/(n-1)",
+        )
+    return Variability(blocks, n - 1, description, blind)
+
+
+def jackknife(fit: Maximum, *, model_share: float | str = 0.0) -> Variability:
+    n, objective = _need_units(fit), fit.objective
+    scores, blind = objective.deletions(fit.x, fit.basis)
+    result = Variability(
+        _scaled(scores, (n - 1) / n),
+        n - 1,
+        f"a one-step jackknife over {n:,} independent units",
+        blind,
+    )
+    if model_share == "auto":
+        share = PRIOR_UNITS / (PRIOR_UNITS + n)
+        if share < 0.05 or objective.joint_seconds() > 10 * PATIENCE_SECONDS:
+            return result
+        try:
+            return _blend(fit, result, share)
+        except UnavailableError:
+            return result
+    if isinstance(model_share, str) or not 0 <= model_share <= 1:
+        raise ValueError(
+            f"model_share must be 'auto' or between 0 and 1, not {model_share!r}."
+        )
+    return _blend(fit, result, model_share) if model_share else result
+
+
+def _blend(fit: Maximum, empirical: Variability, share: float) -> Variability:
+    """Steady the variance parameters' part of J with a share of the model's.
+
+    Their empirical J rests on fourth moments: it is noisy, and smallest just when
+    the estimate is too low. Where the data have heavier tails than the model,
+    the model's J is first scaled up to their level.
+    """
+    objective, x, p = fit.objective, fit.x, len(fit.x)
+    rest = np.arange(p) >= objective.n_coef
+    keep = np.where(rest, 1 - share, 1.0)
+
+    def level(observed: Array, expected: Array) -> float:
+        used = rest & (expected > 0)
+        ratio = np.mean(observed[used] / expected[used]) if used.any() else 1.0
+        return share * max(float(ratio), objective.n_units / (objective.n_units - 1))
+
+    source: Array | ScoreBlocks
+    if p <= DENSE_LIMIT:
+        model, data = objective.variability(x), empirical.matrix(p)
+        source = data * np.sqrt(np.outer(keep, keep))
+        source += (
+            level(data.diagonal(), model.diagonal()) * model * np.outer(rest, rest)
+        )
+    else:
+        assert callable(empirical.source)
+        parts = empirical.source, objective.variability_blocks(x)
+        sizes = [sum((block**2).sum(0) for block in part()) for part in parts]
+        factors = keep, level(*sizes) * rest
+
+        def source() -> Iterator[Array]:
+            for part, factor in zip(parts, factors, strict=True):
+                yield from _scaled(part, factor)()
+
+    description = (
+        f"{empirical.description}, steadied for the variance and correlation "
+        f"parameters by a {share:.0%} share of the model's J"
+    )
+    return Variability(source, empirical.df, description, empirical.blind)
+
+
+def innovation(fit: Maximum, *, use_correction: bool = True) -> Variability:
+    _need_series(fit)
+    free_mean = fit.basis is None or bool(fit.basis[: fit.objective.n_coef].any())
+    return Variability(
+        fit.objective.innovation_variability(fit.x, use_correction and free_mean),
+        _model_df(fit),
+        "the innovations of the series, which allows heavy tails and ARCH",
+    )
+
+
+def long_run(
+    fit: Maximum, *, maxlags: int | None = None, terms: int | None = None
+) -> Variability:
+    sizes = _need_series(fit)
+    scores = np.vstack(list(fit.objective.scores(fit.x)))
+    if maxlags is not None:
+        if terms is not None:
+            raise ValueError("Give maxlags (Bartlett) or terms (cosines), not both.")
+        lags = check_count("maxlags", maxlags, 0)
+        description = f"a Bartlett HAC estimate with {lags} lags"
+        return Variability(
+            hac.bartlett(scores, sizes, lags), _model_df(fit), description
+        )
+    wanted = hac.cosine_terms(len(scores)) if terms is None else terms
+    used = min(check_count("terms", wanted), len(scores) - 1)
+    description = f"a HAC estimate from {used} equally weighted cosines"
+    return Variability(hac.equal_weight_cosine(scores, used), used, description)
+
+
+def model_based(fit: Maximum) -> Variability:
+    objective, large = fit.objective, len(fit.x) > DENSE_LIMIT
+    exact = objective.variability_blocks if large else objective.variability
+    description = "the model's exact J, which assumes its joint distribution"
+    return Variability(exact(fit.x), _model_df(fit), description)
+
+
+def _simulated_score(objective: Objective, x: Array, rng: np.random.Generator) -> Array:
+    return objective.simulated(x, rng).score(x)
+
+
+def _monte_carlo_note(repetitions: int) -> str:
+    error = 1 / np.sqrt(2 * repetitions)
+    return f"The Monte Carlo error of each standard error is about {error:.1%}."
+
+
+def simulation(
+    fit: Maximum, *, repetitions: int = 1000, rng: Seed = 0, n_jobs: int | None = None
+) -> Variability:
+    n = check_count("repetitions", repetitions, 2)
+    fit.objective.law(fit.x)
+    task = partial(_simulated_score, fit.objective, fit.x)
+    scores = np.array(replicate(task, n, rng, n_jobs, "Simulating scores"))
+    return Variability(
+        [scores / np.sqrt(n)].copy,
+        _model_df(fit),
+        f"the scores of {n:,} data sets simulated from the fitted model",
+        notes=[_monte_carlo_note(n)],
+    )
+
+
+def _refit(fit: Maximum, units: bool, rng: np.random.Generator) -> Array | None:
+    try:
+        sample = fit.objective.resample(fit.x, rng, units)
+        found = maximize(sample, fit.constraints, fit.x, tol=1e-6)
+        found.bread  # noqa: B018 - fails where the sample leaves a parameter free
+    except UnavailableError:
+        return None
+    return found.x if found.converged else None
+
+
+def bootstrap(
+    fit: Maximum, *, repetitions: int = 500, rng: Seed = 0, n_jobs: int | None = None
+) -> Variability:
+    n, objective = check_count("repetitions", repetitions, 2), fit.objective
+    units = has_many_units(objective) or objective.series_sizes is None
+    df = _need_units(fit) - 1 if units else _model_df(fit)
+    refits = replicate(partial(_refit, fit, units), n, rng, n_jobs, "Bootstrap")
+    estimates = np.array([x for x in refits if x is not None])
+    if len(estimates) < max(n / 2, 2):
+        raise UnavailableError(
+            f"Only {len(estimates)} of {n} bootstrap samples could be fitted. "
+            "Use cov_type='jackknife' or 'model'."
+        )
+    notes = [_monte_carlo_note(len(estimates))]
+    if len(estimates) < n:
+        notes.append(f"{n - len(estimates)} of {n} bootstrap refits failed.")
+    spread = (estimates - estimates.mean(0)) / np.sqrt(len(estimates) - 1)
+    return Variability(
+        [spread @ as_dense(fit.derivatives.hessian)].copy,
+        df,
+        f"{n:,} bootstrap samples of {'whole units' if units else 'the innovations'}",
+        objective.deletions(fit.x, fit.basis).blind if units else None,
+        notes,
+    )
+
+
+ESTIMATORS: dict[str, Callable[..., Variability]] = {
+    "cluster": cluster,
+    "jackknife": jackknife,
+    "hac": long_run,
+    "innovation": innovation,
+    "model": model_based,
+    "simulation": simulation,
+    "bootstrap": bootstrap,
+}
+OPTIONS = {
+    name: list(inspect.signature(estimator).parameters)[1:]
+    for name, estimator in ESTIMATORS.items()
+}
+
+
+def resolve(
+    objective: Objective, cov_type: str | None, cov_kwds: dict[str, Any] | None
+) -> tuple[str, dict[str, Any]]:
+    """Check a choice of estimator, or make the one that suits the design."""
+    options = dict(cov_kwds or {})
+    if cov_type is None:
+        if has_many_units(objective):
+            cov_type, options = "jackknife", {"model_share": "auto", **options}
+        else:
+            cov_type = "model" if objective.series_sizes is None else "innovation"
+    lowered = cov_type.lower() if isinstance(cov_type, str) else cov_type
+    name = check_choice(
+        "cov_type", lowered if lowered in OPTIONS else cov_type, OPTIONS
+    )
+    if unknown := [key for key in options if key not in OPTIONS[name]]:
+        raise ValueError(
+            f"cov_kwds has {listing(unknown)}, but cov_type={name!r} takes "
+            f"{listing(OPTIONS[name]) or 'no options'}."
+        )
+    return name, options

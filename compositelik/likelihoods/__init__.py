@@ -1,0 +1,1 @@
+"""Composite log-likelihoods, their derivatives and their simulators, on arrays."""

@@ -1,0 +1,205 @@
+"""Exchangeable Gaussian clusters, whose rows are adjacent and sorted by size."""
+
+import numpy as np
+from scipy import sparse
+
+from compositelik._types import Array, Indices
+from compositelik.components.pairs import Pairs
+from compositelik.components.weights import pilot_correlation
+from compositelik.errors import UnavailableError
+from compositelik.likelihoods.contrasts import ContrastObjective, block_diagonal
+from compositelik.likelihoods.paired import PairedObjective
+from compositelik.structures.domains import IntraclassCorrelation
+
+
+def cluster_terms(
+    m: Array, components: str, margin_weight: float
+) -> tuple[Array, Array, Array]:
+    """Write the components of clusters of size ``m`` in their sums of squares.
+
+    Each slot has variance sigma2 (1 + slope rho), and takes so many times the
+    between and the within sum of squares. Returns slope, between and within.
+    """
+    one, zero = np.ones_like(m), np.zeros_like(m)
+    if components == "independence":
+        slots = [(zero, one, one)]
+    elif components == "full":
+        slots = [(m - 1, one, zero), (-one, zero, one)]
+    elif components == "full_conditional":
+        # m times the whole cluster, less each of its subsets of m - 1.
+        rest = np.maximum(m - 1, 1)
+        slots = [(m - 1, m, zero), (m - 2, 1 - m, -1 / rest), (-one, zero, m / rest)]
+    else:
+        # Both conditionals of a pair are twice the pair, less its margins.
+        pairs, margins = (
+            (1, margin_weight * one) if components == "pairwise" else (2, m - 1)
+        )
+        margins = np.where(m > 1, margins, -1.0)
+        slots = [
+            (one, pairs * (m - 1), pairs * (m - 2) / 2),
+            (-one, zero, pairs * m / 2),
+            (zero, -margins, -margins),
+        ]
+    slope, between, within = np.array(slots).transpose(1, 0, 2)
+    return slope, between, within * (m > 1)
+
+
+class Exchangeability(ContrastObjective):
+    """The joint law N(X beta, sigma2 ((1 - rho) I + rho 11')) of each cluster."""
+
+    sizes: Indices
+
+    def _set_clusters(self, sizes: Indices) -> None:
+        self.sizes, self.n_units = sizes, len(sizes)
+        self.starts = np.cumsum(sizes) - sizes
+        self.cluster = np.repeat(np.arange(len(sizes)), sizes)
+        self.joint_limit = -1 / max(int(sizes[-1]) - 1, 1)
+
+    def totals(self, rows: Array) -> Array:
+        return np.add.reduceat(rows, self.starts, axis=-1)
+
+    def check_identified(self, constraints: Array) -> None:
+        if self.rho_domain is None or len(constraints) or self.n_units > self.n_coef:
+            return
+        # The design is orthonormal, so this is the share of each cluster's
+        # indicator that the regressors reproduce.
+        explained = (self.totals(self.data[:-1]) ** 2).sum(0) / self.sizes / self.n_obs
+        if (explained > 1 - 1e-8).all():
+            raise ValueError(
+                f"rho cannot be identified: the regressors give each of the "
+                f"{self.n_units} group(s) its own mean. Use more groups, fewer "
+                "group-level regressors, or components='independence'."
+            )
+
+    def full(self) -> "ClusterObjective":
+        if self.sizes[-1] == 1:
+            raise UnavailableError("No group has two observations to correlate.")
+        return ClusterObjective(self.data, self.sizes, "full")
+
+    def law(self, x: Array) -> Array:
+        if self.rho_domain is None:
+            residuals = self.residuals(x, self.data)
+            return np.append(x, pilot_correlation(residuals, self.sizes))
+        if x[-1] <= self.joint_limit:
+            raise UnavailableError(
+                f"No joint distribution exists at rho = {x[-1]:.4g}: a group of "
+                f"{self.sizes[-1]} needs rho above {self.joint_limit:.4g}."
+            )
+        return x
+
+    def marginal_variance(self, x: Array) -> Array:
+        return x[[self.i_scale]]
+
+    def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
+        scale, rho = self.law(x)[-2:]
+        draws = rng.standard_normal((repetitions, self.n_obs))
+        stretch = np.sqrt(1 + (self.sizes - 1) * rho) - np.sqrt(1 - rho)
+        shared = (self.totals(draws) * stretch / self.sizes)[:, self.cluster]
+        return np.sqrt(scale) * (np.sqrt(1 - rho) * draws + shared).T
+
+
+class ClusterObjective(Exchangeability):
+    """All components of one kind in each cluster, at a cost linear in the rows.
+
+    The classes are the cluster means for each size, then the deviations.
+    """
+
+    def __init__(
+        self,
+        data: Array,
+        sizes: Indices,
+        components: str,
+        margin_weight: float = 0.0,
+        weights: Array | None = None,
+    ) -> None:
+        self._set_clusters(sizes)
+        self.weights = np.ones(len(sizes)) if weights is None else weights
+        self.distinct, counts = np.unique(sizes, return_counts=True)
+        slope, between, within = cluster_terms(
+            self.distinct.astype(float), components, margin_weight
+        )
+        self._slope = np.hstack([slope, slope])
+        domain = None
+        if components != "independence":
+            joint = components in ("full", "full_conditional")
+            paired = self.weights * sizes * (sizes > 1)
+            domain = IntraclassCorrelation(
+                self.joint_limit if joint else -1.0,
+                pole=-paired.sum() / (paired @ (sizes - 1)),
+            )
+        within_mass = np.repeat(self.weights * (sizes - 1) / sizes, sizes)
+        super().__init__(
+            data,
+            np.hstack([between, within]),
+            np.concatenate([counts, counts * self.distinct]),
+            np.concatenate([self.weights, within_mass]),
+            domain,
+        )
+
+    def contrast(self, data: Array) -> Array:
+        n = self.n_units
+        result = np.empty((len(data), n + data.shape[1]))
+        means = self.totals(data) / self.sizes
+        result[:, :n] = means * np.sqrt(self.sizes * self.weights)
+        np.subtract(data, np.repeat(means, self.sizes, axis=1), out=result[:, n:])
+        result[:, n:] *= np.repeat(np.sqrt(self.weights), self.sizes)
+        return result
+
+    def shape(self, rho: float | Array) -> tuple[Array, Array, Array]:
+        h = 1 + self._slope * rho
+        first = self._slope / h
+        return h, first, -first * first
+
+    def owners(self) -> Indices:
+        return np.concatenate([np.arange(self.n_units), self.cluster])
+
+    def variability(self, x: Array) -> Array:
+        # Means and deviations are independent, so their variances add.
+        scale, rho = self.law(x)[-2:]
+        m = self.distinct
+        variance = scale * np.append(1 + (m - 1) * rho, np.full(len(m), 1 - rho))
+        precision, slopes = self.precision_derivatives(x)
+        weight = self.weights[self.owners()]
+        design = self.contrasts[: self.n_coef]
+        spread = np.add.reduceat(weight * self.row_mass, self.class_starts)
+        return block_diagonal(
+            (design * (weight * self.by_row(precision**2 * variance))) @ design.T,
+            (slopes * (spread * variance**2 / 2)) @ slopes.T,
+        )
+
+
+class ClusterPairsObjective(Exchangeability, PairedObjective):
+    """Chosen pairs within clusters."""
+
+    def __init__(self, data: Array, sizes: Indices, pairs: Pairs) -> None:
+        self._set_clusters(sizes)
+        paired = np.unique(self.cluster[pairs.first])
+        typical = max(2 * len(pairs.first) / sizes[paired].sum(), 1.0)
+        domain = IntraclassCorrelation(pole=-1 / typical)
+        PairedObjective.__init__(self, data, pairs, np.ones(len(pairs.first)), domain)
+
+    def owners(self) -> Indices:
+        return self.cluster[super().owners()]
+
+    def variability(self, x: Array) -> Array:
+        scale, rho = self.law(x)[-2:]
+        own, shared = scale * (1 - rho), scale * rho
+        diagonals, betweens = self.as_matrix(np.vstack(self.precision_derivatives(x)))
+        linear = self.apply(diagonals[0], betweens[0], self.data[:-1])
+        linear_totals = self.totals(linear)
+
+        # tr(A S B S) for S = own I + shared 11'; a pair may be listed twice.
+        diagonal, between = diagonals[1:], betweens[1:]
+        merged = [
+            sparse.csr_array((each, (self.first, self.second))) for each in between
+        ]
+        off_diagonal = np.array([[(a * b).sum() for a in merged] for b in merged])
+        row_sums = diagonal + self.scatter(between, between)
+        totals = self.totals(row_sums)
+        traces = own**2 * (diagonal @ diagonal.T + 2 * off_diagonal)
+        traces += 2 * own * shared * row_sums @ row_sums.T
+        traces += shared**2 * totals @ totals.T
+        return block_diagonal(
+            own * linear @ linear.T + shared * linear_totals @ linear_totals.T,
+            traces / 2,
+        )

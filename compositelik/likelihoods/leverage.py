@@ -1,0 +1,47 @@
+"""The leverage of independent units, for the one-step jackknife."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from compositelik._types import Array, Indices
+from compositelik.errors import UnavailableError
+from compositelik.likelihoods.objective import Deletions
+
+# A unit with more leverage than this determines a direction by itself.
+FULL_LEVERAGE = 1 - 1e-7
+
+
+def enlarge_scores(
+    scores: Array,
+    total: Array,
+    basis: Array | None,
+    traces: Callable[[Array], Array],
+    matrices: Callable[[Indices], Array],
+) -> Deletions:
+    """H (H - H_i)^-1 s_i for each unit i, within the span of ``basis``.
+
+    ``total`` is H, ``traces(B)`` gives every tr(B H_i), and ``matrices`` the H_i
+    of chosen units. Leverages add up to the number of parameters, so only a few
+    units can have much; the others are enlarged by their average leverage.
+    """
+    free = np.eye(len(total)) if basis is None else basis
+    p = free.shape[1]
+    try:
+        whiten = free @ np.linalg.inv(np.linalg.cholesky(free.T @ total @ free)).T
+    except np.linalg.LinAlgError:
+        raise UnavailableError("The expected Hessian is singular.") from None
+    leverage = traces(whiten @ whiten.T)
+    heavy = leverage > min(max(p**4 / 1e8, 0.01), 0.5)
+    enlarged = scores / (1 - np.where(heavy, 0.0, leverage) / max(p, 1))[:, None]
+    blind = [np.empty((len(total), 0))]
+    chosen, step = np.flatnonzero(heavy), max(1, 4_000_000 // total.size)
+    for begin in range(0, len(chosen), step):
+        units = chosen[begin : begin + step]
+        values, vectors = np.linalg.eigh(whiten.T @ matrices(units) @ whiten)
+        directions, alone = whiten @ vectors, values > FULL_LEVERAGE
+        along = (scores[units, None, :] @ directions)[:, 0]
+        along *= values / np.where(alone, np.inf, 1 - values)
+        enlarged[units] += (directions @ along[:, :, None])[:, :, 0] @ total
+        blind.append(directions.transpose(1, 0, 2)[:, alone])
+    return Deletions(lambda: [enlarged], np.hstack(blind))

@@ -1,0 +1,306 @@
+"""Independent rows of q Gaussian outcomes: what all their likelihoods share.
+
+Each outcome has its own coefficients. A missing cell holds zero and is masked.
+"""
+
+import copy
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from compositelik._types import Array, Indices, Mask
+from compositelik.errors import UnavailableError
+from compositelik.likelihoods.leverage import FULL_LEVERAGE
+from compositelik.likelihoods.objective import (
+    ArrowMatrix,
+    Deletions,
+    Derivatives,
+    Matrix,
+    Objective,
+    ScoreBlocks,
+)
+from compositelik.structures.covariance import CovarianceStructure, Unstructured
+from compositelik.structures.domains import REAL
+
+CHUNK = 1_000_000  # numbers in a working array
+
+
+def chunks(n: int, width: int) -> Iterator[slice]:
+    step = max(1, CHUNK // max(width, 1))
+    return (slice(begin, min(begin + step, n)) for begin in range(0, n, step))
+
+
+def is_positive_definite(matrix: Array) -> bool:
+    scale = np.sqrt(matrix.diagonal())
+    return bool(np.linalg.eigvalsh(matrix / np.outer(scale, scale))[0] > 1e-12)
+
+
+def find_patterns(observed: Mask) -> tuple[Mask, Indices]:
+    """The distinct rows of ``observed``, and which one each row is."""
+    packed = np.ascontiguousarray(np.packbits(observed, axis=1))
+    keys = packed.view(f"V{packed.shape[1]}" if packed.shape[1] > 1 else np.uint8)
+    _, first, index = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+    return observed[first], index
+
+
+class MultivariateObjective(Objective):
+    """A composite likelihood of ``y`` (n by q) on an orthonormal ``design`` (n by k).
+
+    ``y`` has had its least-squares fit removed. ``joint`` is the covariance
+    structure of the full model; ``independent`` keeps only its variances.
+    """
+
+    def __init__(
+        self,
+        y: Array,
+        observed: Mask,
+        design: Array,
+        joint: CovarianceStructure,
+        independent: bool = False,
+    ) -> None:
+        self.joint, self.independent = joint, independent
+        self.structure = joint.margins() if independent else joint
+        self.q, self.k = y.shape[1], design.shape[1]
+        self.n_coef = self.q * self.k
+        self.domains = [REAL] * self.n_coef + self.structure.domains
+        self.complete = bool(observed.all())
+        # Then every composite likelihood is maximised by the sample moments.
+        self.saturated = self.complete and isinstance(self.structure, Unstructured)
+        self.start_is_exact = self.saturated
+        self._load(y, observed, design)
+
+    def _load(self, y: Array, observed: Mask, design: Array) -> None:
+        self.y, self.observed, self.design = y, observed, design
+        self.n_units, self.n_obs = len(y), int(observed.sum())
+        for stale in ("statistics", "patterns"):
+            self.__dict__.pop(stale, None)
+
+    @cached_property
+    def patterns(self) -> tuple[Mask, Indices]:
+        return find_patterns(self.observed)
+
+    @abstractmethod
+    def mean_scores(self, matrix: Array, residuals: Array, observed: Mask) -> Array:
+        """Each row's gradient in its q means."""
+
+    @abstractmethod
+    def entry_scores(self, matrix: Array, residuals: Array, observed: Mask) -> Array:
+        """Each row's gradient in the distinct entries of the covariance matrix."""
+
+    def split(self, x: Array) -> tuple[Array, Array]:
+        """Coefficients (q by k) and the covariance matrix."""
+        coef = x[: self.n_coef].reshape(self.q, self.k)
+        return coef, self.structure.matrix(x[self.n_coef :])
+
+    def residuals(self, x: Array, rows: slice = slice(None)) -> Array:
+        coef = x[: self.n_coef].reshape(self.q, self.k)
+        return (self.y[rows] - self.design[rows] @ coef.T) * self.observed[rows]
+
+    def sample_covariance(self, residuals: Array) -> Array:
+        """Moments of the available cases, with correlations inside [-1, 1]."""
+        products = residuals.T @ residuals
+        if self.complete:
+            return products / len(residuals)
+        squares = (residuals**2).T @ self.observed
+        scale = np.sqrt(squares.diagonal() / self.observed.sum(0))
+        spread = np.sqrt(squares) * np.sqrt(squares.T)
+        return products / np.where(spread > 0, spread, 1.0) * np.outer(scale, scale)
+
+    def _admissible(self, structure: CovarianceStructure, sample: Array) -> Array:
+        """Parameters near ``sample``, shrunk until they are positive definite."""
+        variances = np.diag(sample.diagonal())
+        for share in (0.999, 0.97, 0.9, 0.7, 0.5, 0.2):
+            params = structure.nearest(share * sample + (1 - share) * variances)
+            if is_positive_definite(structure.matrix(params)):
+                return params
+        return structure.nearest(variances)
+
+    def start(self) -> Array:
+        coef = np.zeros(self.n_coef)
+        if self.complete and self.k:
+            gram = self.design.T @ self.design
+            coef = np.linalg.solve(gram, self.design.T @ self.y).T.ravel()
+        sample = self.sample_covariance(self.residuals(coef))
+        if self.saturated:
+            return np.append(coef, self.structure.nearest(sample))
+        return np.append(coef, self._admissible(self.structure, sample))
+
+    def _score_rows(
+        self, x: Array, stretch: Array | None = None, factor: float = 1.0
+    ) -> Iterator[Array]:
+        matrix = self.split(x)[1]
+        for rows in chunks(self.n_units, max(self.q**2, len(x))):
+            for_mean = for_entries = self.residuals(x, rows)
+            if stretch is not None:
+                for_mean = for_entries * stretch[rows]
+                for_entries = for_entries * np.sqrt(stretch[rows])
+            observed = self.observed[rows]
+            means = self.mean_scores(matrix, for_mean, observed)
+            block = np.empty((len(x), len(means)))
+            block[: self.n_coef] = (means.T[:, None] * self.design[rows].T).reshape(
+                self.n_coef, len(means)
+            )
+            entries = self.entry_scores(matrix, for_entries, observed)
+            np.multiply(self._chain(x, entries).T, factor, out=block[self.n_coef :])
+            yield block.T
+
+    def _chain(self, x: Array, by_entry: Array) -> Array:
+        """Gradients in the entries, as gradients in the structure's parameters."""
+        if isinstance(self.structure, Unstructured):
+            return by_entry
+        return by_entry @ self.structure.jacobian(x[self.n_coef :])
+
+    def scores(self, x: Array) -> Iterator[Array]:
+        return self._score_rows(x)
+
+    def deletions(self, x: Array, basis: Array | None) -> Deletions:
+        # With these residuals the jackknife is exact in the saturated model.
+        leverage = np.zeros(self.y.shape)
+        blind = [np.empty((len(x), 0))]
+        for j in range(self.q if self.k else 0):
+            span = np.eye(self.k)
+            if basis is not None:
+                own = basis[j * self.k : (j + 1) * self.k]
+                vectors, values, _ = np.linalg.svd(own, full_matrices=False)
+                span = vectors[:, values > 1e-12 * values.max(initial=0)]
+            if j == 0 or basis is not None or not self.complete:
+                design = (self.design * self.observed[:, [j]]) @ span
+                solved = design @ np.linalg.inv(design.T @ design)
+                share = np.einsum("ij,ij->i", solved, design)
+                alone = share > FULL_LEVERAGE
+            leverage[:, j] = np.where(alone, 0.0, share)
+            blind.append(np.zeros((len(x), alone.sum())))
+            blind[-1][j * self.k : (j + 1) * self.k] = span @ solved[alone].T
+        stretch, factor = 1 / (1 - leverage), self.n_units / (self.n_units - 1)
+        return Deletions(lambda: self._score_rows(x, stretch, factor), np.hstack(blind))
+
+    def resample(self, x: Array, rng: np.random.Generator, units: bool) -> Self:
+        drawn = rng.integers(self.n_units, size=self.n_units)
+        other = copy.copy(self)
+        other._load(self.y[drawn], self.observed[drawn], self.design[drawn])
+        return other
+
+    def equations(self) -> Objective:
+        if self.saturated:
+            return SampleMoments(self.y, self.observed, self.design, self.joint)
+        return self
+
+    def joint_seconds(self) -> float:
+        n_patterns, p = len(self.patterns[0]), len(self.domains)
+        return 1e-8 * n_patterns * self.q**2 * (self.q**2 + p**2 / 200) + p**3 / 2e9
+
+    def shared(self) -> Indices:
+        place = {name: i for i, name in enumerate(self.joint.names)}
+        rest = [self.n_coef + place[name] for name in self.structure.names]
+        return np.append(np.arange(self.n_coef), rest)
+
+    def law(self, x: Array) -> Array:
+        matrix = self.split(x)[1]
+        if self.independent:
+            sample = self.sample_covariance(self.residuals(x))
+            fitted = self.joint.matrix(self._admissible(self.joint, sample))
+            ratio = np.sqrt(matrix.diagonal() / fitted.diagonal())
+            rest = self.joint.nearest(fitted * np.outer(ratio, ratio))
+            return np.append(x[: self.n_coef], rest)
+        if not is_positive_definite(matrix):
+            raise UnavailableError(
+                "No joint distribution exists: the covariance matrix is not positive "
+                "definite, although that of every pair is."
+            )
+        return x
+
+    def _law_matrix(self, x: Array) -> Array:
+        return self.joint.matrix(self.law(x)[self.n_coef :])
+
+    def variability_blocks(self, x: Array) -> ScoreBlocks:
+        # The score is linear or quadratic in the errors. So its values at the
+        # columns of a root of their covariance, and at the sums and differences
+        # of those columns, determine its variance exactly.
+        matrix, root = self.split(x)[1], np.linalg.cholesky(self._law_matrix(x)).T
+        patterns, index = self.patterns
+        counts, q, p = np.bincount(index), self.q, len(x)
+        a, b = self.joint.row, self.joint.col
+        coefficient = np.where(a == b, np.sqrt(2), 2.0) / 4
+
+        def blocks() -> Iterator[Array]:
+            grams = gram_by_group(self.design, index, len(patterns))
+            values, vectors = np.linalg.eigh(grams)
+            roots = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
+            for rows in chunks(len(patterns) * q if self.k else 0, self.k * p):
+                which, column = np.divmod(np.arange(rows.start, rows.stop), q)
+                mask = patterns[which]
+                means = self.mean_scores(matrix, root[column] * mask, mask)
+                block = np.zeros((len(which) * self.k, p))
+                block[:, : self.n_coef] = np.einsum(
+                    "ij,iab->ibja", means, roots[which]
+                ).reshape(len(block), -1)
+                yield block
+            for rows in chunks(len(patterns) * len(a), max(q * q, p)):
+                which, pair = np.divmod(np.arange(rows.start, rows.stop), len(a))
+                mask = patterns[which]
+                left, right = root[a[pair]] * mask, root[b[pair]] * mask
+                form = self.entry_scores(matrix, left + right, mask)
+                form -= self.entry_scores(matrix, left - right, mask)
+                form *= (coefficient[pair] * np.sqrt(counts[which]))[:, None]
+                block = np.zeros((p, len(which)))
+                block[self.n_coef :] = self._chain(x, form).T
+                yield block.T
+
+        return blocks
+
+    def marginal_variance(self, x: Array) -> Array:
+        return self.split(x)[1].diagonal()
+
+    def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
+        root = np.linalg.cholesky(self._law_matrix(x))
+        draws = rng.standard_normal((repetitions, *self.y.shape)) @ root.T
+        return draws[:, self.observed].T
+
+    def with_noise(self, x: Array, noise: Array) -> Self:
+        y = self.design @ self.split(x)[0].T * self.observed
+        y[self.observed] += noise
+        other = copy.copy(self)
+        other._load(y, self.observed, self.design)
+        return other
+
+
+def gram_by_group(rows: Array, index: Indices, size: int) -> Array:
+    """The Gram matrix of the rows of each group."""
+    ordered = rows if size == 1 else rows[np.argsort(index, kind="stable")]
+    parts = np.split(ordered, np.cumsum(np.bincount(index, minlength=size))[:-1])
+    return np.array([part.T @ part for part in parts])
+
+
+class SampleMoments(MultivariateObjective):
+    """The estimating equations of least squares and the sample covariance.
+
+    In the saturated model these have the influence function of every composite
+    likelihood, and a diagonal H.
+    """
+
+    def mean_scores(self, matrix: Array, residuals: Array, observed: Mask) -> Array:
+        return residuals
+
+    def entry_scores(self, matrix: Array, residuals: Array, observed: Mask) -> Array:
+        by_outcome = np.ascontiguousarray(residuals.T)
+        result = np.empty((len(self.joint.row), len(residuals)))
+        for j, begin in enumerate(np.cumsum(np.arange(self.q))):
+            row = result[begin : begin + j + 1]
+            np.multiply(by_outcome[: j + 1], by_outcome[j], out=row)
+            row -= matrix[j, : j + 1, None]
+        return result.T
+
+    def sensitivity(self, x: Array) -> Matrix:
+        return ArrowMatrix(
+            self.n_units * sparse.eye_array(len(x), format="csr"), np.arange(len(x))
+        )
+
+    def derivatives(self, x: Array) -> Derivatives:
+        return Derivatives(np.nan, np.zeros(len(x)), -self.sensitivity(x))
+
+    def contributions(self, x: Array) -> Array:
+        raise UnavailableError("Estimating equations have no log-likelihood.")

@@ -1,0 +1,227 @@
+"""What inference may ask of a composite log-likelihood."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from compositelik._types import Array, Indices
+from compositelik.errors import UnavailableError, check_memory
+from compositelik.structures.domains import REAL, Domain
+
+# Above this many parameters, no parameters-by-parameters matrix is formed unasked.
+DENSE_LIMIT = 1000
+
+# Blocks of rows (by parameters) whose outer products add up to a matrix.
+ScoreBlocks: TypeAlias = Callable[[], Iterable[Array]]
+
+
+def check_dense(n_params: int) -> None:
+    check_memory(
+        2 * n_params**2,
+        f"A matrix over all {n_params:,} parameters",
+        "Use params, bse, conf_int and t_test, or a structure with fewer parameters.",
+    )
+
+
+def outer_sum(blocks: ScoreBlocks, n_params: int) -> Array:
+    check_dense(n_params)
+    total = np.zeros((n_params, n_params))
+    for block in blocks():
+        total += block.T @ block
+    return total
+
+
+@dataclass(frozen=True)
+class ArrowMatrix:
+    """A sparse symmetric matrix that is diagonal on its many ``leaves``."""
+
+    matrix: Any
+    leaves: Indices
+
+    def __neg__(self) -> "ArrowMatrix":
+        return ArrowMatrix(-self.matrix, self.leaves)
+
+    def diagonal(self) -> Array:
+        return self.matrix.diagonal()
+
+
+Matrix: TypeAlias = Array | ArrowMatrix
+
+
+def as_dense(matrix: Matrix) -> Array:
+    if isinstance(matrix, ArrowMatrix):
+        check_dense(matrix.matrix.shape[0])
+        return matrix.matrix.toarray()
+    return matrix
+
+
+class Derivatives(NamedTuple):
+    value: float
+    score: Array
+    hessian: Matrix
+
+
+class Deletions(NamedTuple):
+    """Unit scores, enlarged so that H^-1 times one is the effect of deleting it.
+
+    The columns of ``blind`` are directions that one unit alone determines, in
+    which no comparison between units can measure the variance.
+    """
+
+    scores: ScoreBlocks
+    blind: Array
+
+
+class Objective(ABC):
+    """A composite log-likelihood with its data.
+
+    The parameter vector ``x`` holds ``n_coef`` regression coefficients, then
+    the rest. Only the abstract methods are needed for a fit and its empirical
+    sandwich; each of the others unlocks the inference that rests on it.
+
+    Attributes
+    ----------
+    domains : list of Domain
+        One for each parameter.
+    n_units : int
+        The number of independent units.
+    n_obs : int
+        The number of observed responses.
+    mass : float
+        The weighted number of observations over all components. It is the
+        yardstick for convergence, so that rescaling the weights changes nothing.
+    series_sizes : ndarray or None
+        Where contributions are consecutive in time, the length of each series.
+        Otherwise each contribution is a unit.
+    start_is_exact : bool
+        Whether ``start`` is the maximiser in closed form.
+    """
+
+    domains: list[Domain]
+    n_coef: int
+    n_units: int
+    n_obs: int
+    mass: float
+    series_sizes: Indices | None = None
+    start_is_exact = False
+
+    @cached_property
+    def bounded(self) -> list[tuple[int, Domain]]:
+        return [(i, each) for i, each in enumerate(self.domains) if each is not REAL]
+
+    def in_domain(self, x: Array) -> bool:
+        return all(domain.contains(x[i]) for i, domain in self.bounded)
+
+    def is_admissible(self, x: Array) -> bool:
+        """Whether every component has a density at ``x``."""
+        return self.in_domain(x)
+
+    @abstractmethod
+    def start(self) -> Array:
+        """A starting point from the data."""
+
+    @abstractmethod
+    def derivatives(self, x: Array) -> Derivatives | None:
+        """Value, score and Hessian; None outside the domain."""
+
+    @abstractmethod
+    def contributions(self, x: Array) -> Array:
+        """The value, split by unit or, in a series, by observation."""
+
+    @abstractmethod
+    def scores(self, x: Array) -> Iterable[Array]:
+        """The gradients of ``contributions``, in blocks of rows."""
+
+    @abstractmethod
+    def sensitivity(self, x: Array) -> Matrix:
+        """H, the expected negative Hessian."""
+
+    def value(self, x: Array) -> float:
+        """The composite log-likelihood; minus infinity outside the domain."""
+        found = self.derivatives(x)
+        return -np.inf if found is None else found.value
+
+    def score(self, x: Array) -> Array:
+        return np.sum([block.sum(0) for block in self.scores(x)], axis=0)
+
+    def rivals(self, x: Array) -> list[Array]:
+        """Points that may lie on a higher peak than the local maximum ``x``."""
+        return []
+
+    def check_identified(self, constraints: Array) -> None:
+        """Raise if the design cannot determine what these constraints leave free."""
+
+    def equations(self) -> "Objective":
+        """An objective with the same estimator, whose sandwich is cheapest."""
+        return self
+
+    def unit_scores(self, x: Array) -> Iterable[Array]:
+        if self.series_sizes is None:
+            return self.scores(x)
+        starts = np.cumsum(self.series_sizes) - self.series_sizes
+        return [np.add.reduceat(np.vstack(list(self.scores(x))), starts)]
+
+    def deletions(self, x: Array, basis: Array | None) -> Deletions:
+        """Scores for the one-step jackknife, within the span of ``basis``."""
+        factor = self.n_units / (self.n_units - 1)
+        return Deletions(
+            lambda: (factor * block for block in self.unit_scores(x)),
+            np.empty((len(x), 0)),
+        )
+
+    def innovation_variability(self, x: Array, corrected: bool) -> Array:
+        """J from the score's martingale increments."""
+        raise UnavailableError("The data are not a time series.")
+
+    def resample(self, x: Array, rng: np.random.Generator, units: bool) -> "Objective":
+        """A bootstrap sample of whole units or, if not ``units``, of innovations."""
+        raise UnavailableError("This model cannot be resampled.")
+
+    def remarks(self, x: Array) -> list[str]:
+        """What the reader of a summary should know about the fit at ``x``."""
+        return []
+
+    # What follows needs the joint distribution of the data.
+
+    def full(self) -> "Objective":
+        """The full log-likelihood of the same data."""
+        raise UnavailableError("The full likelihood is not available.")
+
+    def joint_seconds(self) -> float:
+        """A rough cost of the MLE and the model's J, from the sizes alone."""
+        return 0.0
+
+    def shared(self) -> Indices:
+        """Where this objective's parameters stand among those of ``full``."""
+        return np.arange(len(self.domains))
+
+    def law(self, x: Array) -> Array:
+        """The parameters of ``full`` at ``x``; raises if they define no law."""
+        return x
+
+    def variability(self, x: Array) -> Array:
+        """J, the exact covariance of the score under ``law(x)``."""
+        return outer_sum(self.variability_blocks(x), len(x))
+
+    def variability_blocks(self, x: Array) -> ScoreBlocks:
+        """``variability`` as a sum of outer products, for very many parameters."""
+        raise UnavailableError("The model's exact J is not available.")
+
+    def marginal_variance(self, x: Array) -> Array:
+        """The variance of one response, for each outcome."""
+        raise UnavailableError("The model gives no variance for a new response.")
+
+    def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
+        """Errors drawn from ``law(x)``: observations by repetitions."""
+        raise UnavailableError("This model has no simulator.")
+
+    def with_noise(self, x: Array, noise: Array) -> "Objective":
+        """The same design and weights, with the mean at ``x`` plus ``noise``."""
+        raise UnavailableError("This model has no simulator.")
+
+    def simulated(self, x: Array, rng: np.random.Generator) -> "Objective":
+        return self.with_noise(x, self.noise(x, 1, rng)[:, 0])

@@ -1,0 +1,264 @@
+"""Stationary Gaussian AR(1) series, observed at any times.
+
+The errors are Markov, r_t = phi_t r_(t-1) + e_t, with phi_t the correlation over
+the gap. Written in the innovations e_t, the score is a sum of uncorrelated terms
+
+    e_t b_t                               for the coefficients,
+    2 e_t h_t + (e_t^2 - var e_t) g_t     for the other parameters,
+
+where h_t is linear in the past. That gives both the exact and the empirical J in
+time linear in the pairs.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.linalg.lapack import dtbtrs
+from scipy.special import chdtrc
+
+from compositelik._types import Array, Indices
+from compositelik.components.pairs import Pairs, markov_pairs
+from compositelik.likelihoods.contrasts import START_GRID, block_diagonal, gram_matrix
+from compositelik.likelihoods.paired import PairedObjective
+from compositelik.structures.domains import SMALLEST_DECAY, Autocorrelation, Decay
+
+
+def recur(factor: Array, rows: Array, backward: bool = False) -> Array:
+    """Solve z_t = rows_t + factor_t z_(t-1), or its transpose, for each row."""
+    if not len(rows):
+        return rows
+    band = np.empty((len(factor), 2))
+    np.negative(factor[1:], out=band[:-1, 1])
+    trans = "T" if backward else "N"
+    return dtbtrs(band.T, rows.T, uplo="L", trans=trans, diag="U")[0].T
+
+
+class Expansion(NamedTuple):
+    """The parts of the score that do not depend on the response."""
+
+    phi: Array
+    variance: Array  # of each innovation
+    linear: Array  # W X, the coefficients' score as weights on the errors
+    squares: Array  # g_t
+    between: Array  # entries of the quadratic forms, by pair
+
+
+class SeriesObjective(PairedObjective):
+    """Pairs within consecutive series, each sorted by time.
+
+    ``times`` count steps, and ``sizes`` are the lengths of the series.
+    """
+
+    series_sizes: Indices
+
+    def __init__(self, data: Array, times: Array, sizes: Indices, pairs: Pairs) -> None:
+        self.times, self.series_sizes, self.n_units = times, sizes, len(sizes)
+        self.series_starts = np.cumsum(sizes) - sizes
+        # One series in adjacent pairs, for which slices can replace indexing.
+        n = len(times)
+        self._chain = len(pairs.first) == n - 1 and bool(
+            (pairs.first[:-1] < pairs.first[1:]).all()
+            and (pairs.second - pairs.first == 1).all()
+        )
+        self.steps = np.diff(times, prepend=times[0])
+        self.steps[self.series_starts] = 0
+        gaps = (
+            self.steps[1:] if self._chain else times[pairs.second] - times[pairs.first]
+        )
+        self._chain = self._chain and bool(gaps.min() == gaps.max())
+        steps = gaps[:1] if self._chain else np.delete(self.steps, self.series_starts)
+        self.typical_gap = float(np.median(steps))
+        # Only an odd gap shows the sign, and a fractional one has no negative root.
+        used = gaps[:1] if self._chain else gaps
+        signed = (steps == np.round(steps)).all() and (used.astype(np.int64) & 1).any()
+        domain = (Autocorrelation if signed else Decay)(
+            shortest=float(used.min()), typical=max(self.typical_gap, used.min())
+        )
+        super().__init__(data, pairs, gaps, domain, rho_first=True)
+
+    def members(self, values: Array) -> tuple[Array, Array]:
+        if self._chain:
+            return values[..., :-1], values[..., 1:]
+        return super().members(values)
+
+    def shape(self, rho: float | Array) -> tuple[Array, Array, Array]:
+        h, first, second = super().shape(rho)
+        share = (1 - rho) * (1 + rho)  # of the variance that is new in one step
+        return h / share, first + 2 * rho / share, second + 2 * (2 - share) / share**2
+
+    def candidates(self) -> Array:
+        assert isinstance(self.rho_domain, Autocorrelation)
+        grid = START_GRID[START_GRID > self.rho_domain.lower]
+        size = np.abs(grid) ** (1 / self.rho_domain.typical)
+        return np.sign(grid) * np.clip(size, 1e5 * SMALLEST_DECAY, 1 - 1e-13)
+
+    def check_identified(self, constraints: Array) -> None:
+        if self.n_obs < self.n_coef + 2 - len(constraints):
+            raise ValueError(
+                f"{self.n_obs} observations cannot identify {self.n_coef + 2} "
+                "parameters. Use a longer series or fewer regressors."
+            )
+        if 0.02 < self.typical_gap < 1e10:
+            return
+        # Otherwise the correlation per step may round to 0 or to 1.
+        left, right = self.members(self.data[-1])
+        seen = max(2 * (left @ right) / (left @ left + right @ right), 0.01)
+        if not 1e-11 < -np.log(seen) / self.typical_gap < 200:
+            raise ValueError(
+                f"The typical gap in time is {self.typical_gap:.3g} steps, so the "
+                "correlation over one step is too near 0 or 1 to be represented. "
+                "Set time_step to about the typical gap."
+            )
+
+    def full(self) -> "SeriesObjective":
+        pairs = markov_pairs(self.series_sizes)
+        return SeriesObjective(self.data, self.times, self.series_sizes, pairs)
+
+    def marginal_variance(self, x: Array) -> Array:
+        _, scale, rho = self.split(x)
+        return np.array([scale / ((1 - rho) * (1 + rho))])
+
+    def _phi(self, rho: float) -> Array:
+        phi = np.full(self.n_obs, rho)
+        other = np.flatnonzero(self.steps != 1)
+        phi[other] **= self.steps[other]
+        phi[self.series_starts] = 0.0
+        return phi
+
+    def _transition(self, x: Array) -> tuple[Array, Array]:
+        phi = self._phi(x[self.i_rho])
+        return phi, self.marginal_variance(x) * (1 - phi * phi)
+
+    def _innovations(self, residuals: Array, phi: Array) -> Array:
+        innovations = residuals.copy()
+        innovations[..., 1:] -= phi[1:] * residuals[..., :-1]
+        return innovations
+
+    def standardized_innovations(self, x: Array) -> Array:
+        phi, variance = self._transition(x)
+        return self._innovations(self.residuals(x, self.data), phi) / np.sqrt(variance)
+
+    def _colour(self, x: Array, standardized: Array) -> Array:
+        phi, variance = self._transition(x)
+        return recur(phi, standardized * np.sqrt(variance))
+
+    def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
+        return self._colour(x, rng.standard_normal((repetitions, self.n_obs))).T
+
+    def resample(self, x: Array, rng: np.random.Generator, units: bool) -> Self:
+        if units:
+            return super().resample(x, rng, units)
+        pool = self.standardized_innovations(x)
+        drawn = rng.choice((pool - pool.mean()) / pool.std(), (1, self.n_obs))
+        return self.with_noise(x, self._colour(x, drawn)[0])
+
+    def _expand(self, x: Array) -> Expansion:
+        phi, variance = self._transition(x)
+        precision, slopes = self.precision_derivatives(x)
+        diagonal, between = self.as_matrix(np.vstack([precision, slopes / -2]))
+        linear = self.apply(diagonal[0], between[0], self.data[:-1])
+        correlation = np.repeat(x[self.i_rho] ** self.gaps, self.gap_counts)
+        ahead = diagonal[1:] + self.scatter(between[1:] * (2 * correlation))
+        squares = recur(phi * phi, ahead, backward=True)
+        return Expansion(phi, variance, linear, squares, between[1:])
+
+    def _past_weights(self, parts: Expansion) -> Iterator[tuple[int, Array]]:
+        """The weight of r_(t - lag) in h_t, from the longest lag down to one."""
+        span = self.second - self.first
+        order = np.argsort(span, kind="stable")
+        bounds = np.append(0, np.cumsum(np.bincount(span)))
+        # Pairs so distant that their correlation rounds to zero add nothing.
+        size = np.abs(parts.between)
+        felt = (size >= 1e-17 * size.max(1, keepdims=True)).any(0)
+        weights = np.zeros_like(parts.squares)
+        for lag in range(span[felt].max(), 0, -1):
+            carried = weights[:, 1:] * parts.phi[1:]
+            chosen = order[bounds[lag] : bounds[lag + 1]]
+            weights = np.array(
+                [
+                    np.bincount(self.second[chosen], row[chosen], self.n_obs)
+                    for row in parts.between
+                ],
+                dtype=float,
+            )
+            weights[:, :-1] += carried
+            yield lag, weights if lag > 1 else weights + parts.squares * parts.phi
+
+    def variability(self, x: Array) -> Array:
+        parts, n = self._expand(x), self.n_obs
+        loadings = recur(parts.phi, parts.linear, backward=True)
+        past = np.zeros((2, 2))
+        earlier = np.zeros_like(parts.squares)  # covariance with the longer lags
+        for lag, weights in self._past_weights(parts):
+            product = (weights * parts.variance) @ (weights + 2 * earlier).T
+            past += (product + product.T) / 2
+            earlier += weights
+            earlier[:, lag - 1 :] *= parts.phi[: n - lag + 1]
+        return block_diagonal(
+            (loadings * parts.variance) @ loadings.T,
+            4 * self.marginal_variance(x) * past
+            + 2 * gram_matrix(parts.squares * parts.variance),
+        )
+
+    def innovation_variability(self, x: Array, corrected: bool) -> Array:
+        k, n, parts = self.n_coef, self.n_obs, self._expand(x)
+        residuals = self.residuals(x, self.data)
+        innovations = self._innovations(residuals, parts.phi)
+        past = np.zeros_like(parts.squares)
+        for lag, weights in self._past_weights(parts):
+            past[:, lag:] += weights[:, lag:] * residuals[:-lag]
+        phi = self._phi(self._cautious_rho(x)) if corrected else parts.phi
+        loadings = recur(phi, parts.linear, backward=True)
+        terms = np.empty((k + 2, n))
+        terms[:k] = loadings * innovations
+        terms[k:] = 2 * innovations * past
+        terms[k:] += (innovations**2 - parts.variance) * parts.squares
+        total = gram_matrix(terms)
+        if corrected:
+            # Put back the variance that fitting took out of each innovation.
+            scaled = loadings * np.sqrt(parts.variance)
+            leverage = (np.linalg.inv(gram_matrix(scaled)) @ scaled * scaled).sum(0)
+            total[:k, :k] += (scaled * leverage) @ scaled.T
+            total[k:, k:] *= n / max(n - k - 2, 1)
+        return total
+
+    def _cautious_rho(self, x: Array) -> float:
+        """The autocorrelation at which to take the coefficients' variance.
+
+        That variance grows like 1 / (1 - rho)^2, so intervals at the estimate are
+        too short: fitting the mean biases it down, and it is noisy. The first
+        term of the shift is the REML step, and the second does at the 95% level
+        what Satterthwaite's degrees of freedom would.
+        """
+        rho = x[self.i_rho]
+        if not self.n_coef or (rho < 0 and self.typical_gap != 1):
+            return rho
+        near = rho**self.typical_gap
+        design = self.data[:-1]
+        lagged = np.linalg.eigvalsh(
+            (product := design[:, 1:] @ design[:, :-1].T) + product.T
+        ) / (2 * self.n_obs)
+        bias = (1 - near**2) * ((lagged - near) / (1 + near**2 - 2 * near * lagged))
+        shift = max(bias.sum() + 2.4 * (1 + near), 0.0) / self.n_obs
+        return (1 - (1 - near) ** 2 / (1 - near + shift)) ** (1 / self.typical_gap)
+
+    def remarks(self, x: Array) -> list[str]:
+        lags = min(10, self.n_obs // 5)
+        if lags < 2:
+            return []
+        z = self.standardized_innovations(x)
+        series = np.repeat(np.arange(self.n_units), self.series_sizes)
+        statistic, used = 0.0, 0
+        for lag in range(1, lags + 1):
+            same = series[lag:] == series[:-lag]
+            if same.any():
+                statistic += ((z[lag:] * same) @ z[:-lag]) ** 2 / same.sum()
+                used += 1
+        if used < 2 or chdtrc(used - 1, statistic / np.mean(z**2) ** 2) > 0.001:
+            return []
+        return [
+            f"The innovations are autocorrelated (portmanteau test on {used} lags, "
+            "p < 0.001), so the errors are not AR(1). Only standard errors from "
+            "cov_type='hac', or from whole series of a panel, allow for that."
+        ]

@@ -1,0 +1,1 @@
+"""The public models: each turns data and options into an objective."""

@@ -1,0 +1,1 @@
+"""Parameter domains and covariance structures."""
