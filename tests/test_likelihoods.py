@@ -26,10 +26,14 @@ def test_value(twin):
 
 def test_derivatives(twin):
     model, params = twin.model, twin.params
-    close(model.score(params), approx_fprime(params, model.loglike, centered=True), 1e-7)
+    close(
+        model.score(params), approx_fprime(params, model.loglike, centered=True), 1e-7
+    )
     by_unit = approx_fprime(params, model.loglikeobs, centered=True)
     close(model.score_obs(params), by_unit, 1e-7)
-    close(model.hessian(params), approx_fprime(params, model.score, centered=True), 1e-7)
+    close(
+        model.hessian(params), approx_fprime(params, model.score, centered=True), 1e-7
+    )
 
 
 def test_expected_information(twin):
@@ -85,7 +89,9 @@ def test_simulation_has_the_model_moments(twin):
     k = twin.design.shape[1]
     assert_allclose(draws.mean(1), twin.design @ twin.params[:k], atol=0.05)
     cov, seen = twin.cov(twin.params[k:]), np.cov(draws)
-    close(*((seen, cov) if dependent(twin) else (seen.diagonal(), cov.diagonal())), 0.05)
+    close(
+        *((seen, cov) if dependent(twin) else (seen.diagonal(), cov.diagonal())), 0.05
+    )
 
 
 def test_simulated_scores_agree_with_the_exact_j(twin):

@@ -78,7 +78,9 @@ def test_ar1_information(reference):
 
 def test_intraclass_information(reference):
     for point in reference["intraclass"]["points"]:
-        model = cl.IntraclassPairwise(noise(1, point["q"]), margin_weight=point["kappa"])
+        model = cl.IntraclassPairwise(
+            noise(1, point["q"]), margin_weight=point["kappa"]
+        )
         check_point(model.efficiency([3, point["sigma2"], point["rho"]]), point)
 
 
@@ -89,7 +91,9 @@ def test_symmetric_normal_information(reference):
         check_point(found, point)
 
 
-@pytest.mark.parametrize("kind", ["pairwise", "pairwise_conditional", "full_conditional"])
+@pytest.mark.parametrize(
+    "kind", ["pairwise", "pairwise_conditional", "full_conditional"]
+)
 def test_mvn_information(reference, kind):
     sigma, point = np.array(reference["mvn"]["Sigma"]), reference["mvn"][kind]
     model = cl.PseudoLikelihoodMVN(noise(10, 3), components=kind)
@@ -100,7 +104,9 @@ def test_mvn_information(reference, kind):
 
 @few_units
 def test_worked_examples(reference):
-    series, clusters, rows = map(reference["worked_examples"].get, ["ar1", "intraclass", "mvn"])
+    series, clusters, rows = map(
+        reference["worked_examples"].get, ["ar1", "intraclass", "mvn"]
+    )
     textbook = {"cov_type": "cluster", "cov_kwds": {"use_correction": False}}
     for model, example in [
         (zero_mean_series(series["x"]), series),

@@ -77,7 +77,11 @@ def intraclass(
     sizes = [1, 3, 3, 4, 6, 1, 5, 3, 4, 7, 3, 4]
     groups = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     x = np.column_stack([np.ones(len(groups)), rng.normal(3, 2, len(groups))])
-    y = x @ [1, 0.5] + rng.normal(size=len(sizes))[groups] + rng.normal(size=len(groups))
+    y = (
+        x @ [1, 0.5]
+        + rng.normal(size=len(sizes))[groups]
+        + rng.normal(size=len(groups))
+    )
     weights = rng.uniform(0.5, 2, len(sizes)) if weighted else np.ones(len(sizes))
     options = {"weights": weights if weighted else "equal"}
     parts = [
@@ -95,7 +99,12 @@ def intraclass(
         if components == "pairwise_conditional":
             parts += [(a[1:], -w) for a, w in parts]
     model = cl.IntraclassPairwise(
-        y, x, groups=groups, components=components, margin_weight=margin_weight, **options
+        y,
+        x,
+        groups=groups,
+        components=components,
+        margin_weight=margin_weight,
+        **options,
     )
 
     def cov(rest):
@@ -119,7 +128,9 @@ def ar1(times="regular", max_lag=1, panel=False, weights=None, pairs=False, a=0.
 
     def cov(rest):
         lag = np.abs(time[:, None] - time)
-        return rest[1] / (1 - rest[0] ** 2) * rest[0] ** lag * (groups[:, None] == groups)
+        return (
+            rest[1] / (1 - rest[0] ** 2) * rest[0] ** lag * (groups[:, None] == groups)
+        )
 
     x = np.column_stack([np.ones(n), rng.normal(3, 2, n)])
     y = x @ [1, 0.5] + np.linalg.cholesky(cov([a, 1])) @ rng.normal(size=n)

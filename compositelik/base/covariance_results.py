@@ -88,10 +88,9 @@ class MultivariateResults(CompositeLikelihoodResults):
         critical = intervals.quantile(check_level(alpha), self._df)
         scale: domains.Domain = domains.Between()
         if self.model._description.facts["Structure"] == "exchangeable" and error.any():
-            _, kind, fields = self._interval_scales[-1]  # the row of rho itself
-            scale = getattr(domains, kind)(**fields)
-        lower, upper = intervals.wald_interval(scale, value, error, critical).T
-        statistic = intervals.wald_statistic(scale, value, error)
+            scale = self._scales()[len(self.params) - 1]  # that of rho itself
+        lower, upper = intervals.wald_interval(scale, value, error, 0.0, critical).T
+        statistic = intervals.wald_statistic(scale, value, error, 0.0)
         return pd.DataFrame(
             {
                 "correlation": value,

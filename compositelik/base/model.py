@@ -364,11 +364,12 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
             Keep those parameters in ``mle_retvals["allvecs"]``.
         cov_type : str, optional
             How to estimate J, the variance of the score. The default suits the
-            design: a steadied jackknife over units, or the innovations of a series.
+            design: a calibrated jackknife over units, or the innovations of a series.
 
             - ``"cluster"``: the scores of independent units. Options
               ``use_correction`` (n / (n - 1); True) and ``groups`` (coarser units).
-            - ``"jackknife"``: delete one unit, in one step. Option ``model_share``.
+            - ``"jackknife"``: delete one unit, in one step. Option ``calibrate``
+              adds the default's small-sample corrections.
             - ``"innovation"``: for series. Option ``use_correction`` (True).
             - ``"hac"``: for series. Equally weighted cosines (option ``terms``),
               or Newey-West with the option ``maxlags``.

@@ -353,7 +353,7 @@ class CompositeLikelihoodResults(SandwichResults):
                 getattr(self, name)
 
     def _keep_covariance(self) -> None:
-        self._keep("bse", "_interval_scales", "_marginal_variance")
+        self._keep("bse", "_bias", "_interval_scales", "_marginal_variance")
         if not self._streams:
             self._keep("_working_cov", "effective_params")
             self._keep("sensitivity", "variability", "godambe")

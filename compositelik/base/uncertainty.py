@@ -151,17 +151,38 @@ class SandwichResults(LikelihoodModelResults):
 
     @kept
     def _interval_scales(self) -> list[tuple[int, str, dict[str, float]]]:
-        scales = [
-            (i, domain.interval_scale(self.params[i], np.nan_to_num(self.bse[i])))
-            for i, domain in self.model._objective.bounded
-        ]
-        return [(i, type(scale).__name__, vars(scale)) for i, scale in scales]
+        objective, errors = self.model._objective, np.nan_to_num(self.bse)
+        scales = {
+            i: objective.interval_scale(self._x, i, errors[i])
+            for i, _ in objective.bounded
+        }
+        return [(i, type(each).__name__, vars(each)) for i, each in scales.items()]
+
+    def _scales(self) -> dict[int, domains.Domain]:
+        """The scale of each bounded parameter's interval."""
+        saved = self._interval_scales
+        return {i: getattr(domains, kind)(**fields) for i, kind, fields in saved}
+
+    @kept
+    def _bias(self) -> Array:
+        """How far below its estimate each interval is centred."""
+        bias, fit = np.zeros(len(self.params)), self._maximum
+        if not self._withheld and self._cheapest_sandwich.estimate.recenter:
+            objective, rest = fit.objective, slice(fit.objective.n_coef, None)
+            bias[rest] = objective.bias(objective.nearest_joint(fit.x), fit.basis)[rest]
+            for i, scale in self._scales().items():
+                if isinstance(scale, domains.Positive):  # the log of an estimate is low
+                    variance = np.nan_to_num(self.bse[i]) ** 2
+                    bias[i] -= variance / (2 * scale.slope(self.params[i]))
+        # A first-order correction cannot be trusted beyond about one error.
+        limit = 1.5 * np.nan_to_num(self.bse)
+        return np.clip(bias, -limit, limit)
 
     def _on_interval_scales(self, function: Any, *args: float) -> Array:
-        result = function(domains.REAL, self.params, self.bse, *args)
-        for i, kind, fields in self._interval_scales:
-            scale = getattr(domains, kind)(**fields)
-            result[i] = function(scale, self.params[i], self.bse[i], *args)
+        columns = self.params, self.bse, self._bias
+        result = function(domains.REAL, *columns, *args)
+        for i, scale in self._scales().items():
+            result[i] = function(scale, *(each[i] for each in columns), *args)
         return result
 
     @property

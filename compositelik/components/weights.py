@@ -73,16 +73,19 @@ def pilot_correlation(values: Array, sizes: Indices) -> float:
 
 
 def size_weights(sizes: Indices, rho: float, components: str, margin: float) -> Array:
-    """Cluster weights under which a common mean is fully efficient at ``rho``.
+    """Cluster weights under which a common mean is estimated well at ``rho``.
 
-    For pairs they are proportional to 1 / ((m - 1)(1 + (m - 1) rho)). They are
-    scaled to average one over the pairs, so equal clusters get weight one.
+    With L = 1 + (m - 1) rho, they are proportional to 1 / ((m - 1) L) for pairs,
+    which is fully efficient, and to L for full conditionals. They are scaled to
+    average one over the pairs, so equal clusters get weight one.
     """
     partners = sizes - 1.0
     if components == "pairwise":
         precision = partners / (1 + rho) - margin
-    else:
+    elif components == "pairwise_conditional":
         precision = partners * (1 - rho) / (1 + rho)
+    else:
+        precision = 1 / (1 + partners * rho) ** 2
     weights = 1 / ((1 + partners * rho) * np.where(sizes > 1, precision, 1.0))
     pairs = sizes * partners
     return weights * pairs.sum() / (weights @ pairs)

@@ -1,5 +1,7 @@
 """Wald intervals on a link scale, and the p-values that invert them."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
@@ -18,26 +20,26 @@ def two_sided(statistic: Array, df: float) -> Array:
 
 
 def wald_interval(
-    scale: Domain, estimate: Array, error: Array, critical: float
+    scale: Domain, estimate: Any, error: Any, bias: Any, critical: float
 ) -> Array:
     """Lower and upper limits, on the last axis, inside the open domain."""
     with np.errstate(all="ignore"):
-        centre, half = scale.link(estimate), critical * error / scale.slope(estimate)
-        limits = scale.inverse(np.stack([centre - half, centre + half], axis=-1))
-    inside = (
-        np.nextafter(scale.lower, scale.upper),
-        np.nextafter(scale.upper, scale.lower),
-    )
-    point = np.asarray(estimate)[..., None]
+        reach = np.stack([-critical * error - bias, critical * error - bias], axis=-1)
+        point, slope = (
+            np.asarray(estimate)[..., None],
+            np.asarray(scale.slope(estimate)),
+        )
+        limits = scale.inverse(scale.link(point) + reach / slope[..., None])
+    inside = np.nextafter([scale.lower, scale.upper], [scale.upper, scale.lower])
     return np.where(np.asarray(error)[..., None] == 0, point, np.clip(limits, *inside))
 
 
 def wald_statistic(
-    scale: Domain, estimate: Array, error: Array, null: float = 0.0
+    scale: Domain, estimate: Any, error: Any, bias: Any, null: float = 0.0
 ) -> Array:
     """The statistic that puts ``null`` on a limit; NaN outside the open domain."""
     if not scale.lower < null < scale.upper:
         return np.full_like(estimate, np.nan)
     with np.errstate(all="ignore"):
         distance = (scale.link(estimate) - scale.link(null)) * scale.slope(estimate)
-        return np.where(error > 0, distance / error, np.nan)
+        return np.where(error > 0, (distance - bias) / error, np.nan)

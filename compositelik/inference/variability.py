@@ -1,8 +1,8 @@
 """Estimators of J, the covariance of the composite score: one for each cov_type."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -34,7 +34,8 @@ class Variability:
     """An estimate of J: a matrix or, for very many parameters, blocks of scores.
 
     ``df`` is for the t reference. The columns of ``blind`` are directions in
-    which the estimate is not valid.
+    which the estimate is not valid. ``recenter`` asks for intervals that allow
+    for the bias which fitting the mean gives the other parameters.
     """
 
     source: Array | ScoreBlocks
@@ -42,6 +43,7 @@ class Variability:
     description: str
     blind: Array | None = None
     notes: list[str] = field(default_factory=list)
+    recenter: bool = False
 
     def matrix(self, n_params: int) -> Array:
         return (
@@ -108,68 +110,68 @@ def cluster(
     return Variability(blocks, n - 1, description, blind)
 
 
-def jackknife(fit: Maximum, *, model_share: float | str = 0.0) -> Variability:
-    n, objective = _need_units(fit), fit.objective
-    scores, blind = objective.deletions(fit.x, fit.basis)
-    result = Variability(
-        _scaled(scores, (n - 1) / n),
-        n - 1,
-        f"a one-step jackknife over {n:,} independent units",
-        blind,
-    )
-    if model_share == "auto":
-        share = PRIOR_UNITS / (PRIOR_UNITS + n)
-        if share < 0.05 or objective.joint_seconds() > 10 * PATIENCE_SECONDS:
-            return result
-        try:
-            return _blend(fit, result, share)
-        except UnavailableError:
-            return result
-    if isinstance(model_share, str) or not 0 <= model_share <= 1:
-        raise ValueError(
-            f"model_share must be 'auto' or between 0 and 1, not {model_share!r}."
-        )
-    return _blend(fit, result, model_share) if model_share else result
+def jackknife(fit: Maximum, *, calibrate: bool = False) -> Variability:
+    n = _need_units(fit)
+    scores, blind, worth = fit.objective.deletions(fit.x, fit.basis)
+    description = f"a one-step jackknife over {n:,} independent units"
+    plain = Variability(_scaled(scores, (n - 1) / n), n - 1, description, blind)
+    return _calibrated(fit, plain, *worth) if calibrate else plain
 
 
-def _blend(fit: Maximum, empirical: Variability, share: float) -> Variability:
-    """Steady the variance parameters' part of J with a share of the model's.
+def _calibrated(
+    fit: Maximum, plain: Variability, for_coef: float, for_rest: float
+) -> Variability:
+    """Small-sample corrections to an empirical J. All vanish as units are added.
 
-    Their empirical J rests on fourth moments: it is noisy, and smallest just when
-    the estimate is too low. Where the data have heavier tails than the model,
-    the model's J is first scaled up to their level.
+    Unequal units give J fewer degrees of freedom than t(n - 1) assumes, so the
+    coefficients' part grows by what that adds to the squared 95% quantile. The
+    other part rests on fourth moments: it is noisy, and smallest just when the
+    estimate is too low. So it takes a share of the model's J, scaled up first if
+    the data have heavier tails than the model.
     """
-    objective, x, p = fit.objective, fit.x, len(fit.x)
+    objective, p, n = fit.objective, len(fit.x), fit.objective.n_units
     rest = np.arange(p) >= objective.n_coef
-    keep = np.where(rest, 1 - share, 1.0)
+    widen = 1 + 2.4 * max(1 / for_coef - 1 / n, 0)
+    share = PRIOR_UNITS / (PRIOR_UNITS + for_rest)
+    if share < 0.05 or objective.joint_seconds() > 10 * PATIENCE_SECONDS:
+        share = 0.0
+    own = np.where(rest, 1 - share, widen)
 
-    def level(observed: Array, expected: Array) -> float:
+    def borrowed(observed: Array, expected: Array) -> Array:
         used = rest & (expected > 0)
-        ratio = np.mean(observed[used] / expected[used]) if used.any() else 1.0
-        return share * max(float(ratio), objective.n_units / (objective.n_units - 1))
+        tails = np.mean(observed[used] / expected[used]) if used.any() else 1.0
+        return rest * share * max(float(tails), n / (n - 1))
 
-    source: Array | ScoreBlocks
-    if p <= DENSE_LIMIT:
-        model, data = objective.variability(x), empirical.matrix(p)
-        source = data * np.sqrt(np.outer(keep, keep))
-        source += (
-            level(data.diagonal(), model.diagonal()) * model * np.outer(rest, rest)
+    assert callable(plain.source)
+    source: Array | ScoreBlocks = _scaled(plain.source, own)
+    if share and p <= DENSE_LIMIT:
+        data, model = (
+            plain.matrix(p),
+            objective.variability(objective.nearest_joint(fit.x)),
         )
-    else:
-        assert callable(empirical.source)
-        parts = empirical.source, objective.variability_blocks(x)
+        roots = np.sqrt(own), np.sqrt(borrowed(data.diagonal(), model.diagonal()))
+        source = data * np.outer(roots[0], roots[0]) + model * np.outer(
+            roots[1], roots[1]
+        )
+    elif share:
+        parts = (
+            plain.source,
+            objective.variability_blocks(objective.nearest_joint(fit.x)),
+        )
         sizes = [sum((block**2).sum(0) for block in part()) for part in parts]
-        factors = keep, level(*sizes) * rest
+        scaled = _scaled(parts[0], own), _scaled(parts[1], borrowed(*sizes))
+        source = partial(_chained, scaled)
+    description = plain.description + ", calibrated for their number"
+    if share:
+        description += (
+            f" with a {share:.0%} share of the model's J for variances and correlations"
+        )
+    return replace(plain, source=source, description=description, recenter=True)
 
-        def source() -> Iterator[Array]:
-            for part, factor in zip(parts, factors, strict=True):
-                yield from _scaled(part, factor)()
 
-    description = (
-        f"{empirical.description}, steadied for the variance and correlation "
-        f"parameters by a {share:.0%} share of the model's J"
-    )
-    return Variability(source, empirical.df, description, empirical.blind)
+def _chained(parts: Iterable[ScoreBlocks]) -> Iterator[Array]:
+    for part in parts:
+        yield from part()
 
 
 def innovation(fit: Maximum, *, use_correction: bool = True) -> Variability:
@@ -179,6 +181,7 @@ def innovation(fit: Maximum, *, use_correction: bool = True) -> Variability:
         fit.objective.innovation_variability(fit.x, use_correction and free_mean),
         _model_df(fit),
         "the innovations of the series, which allows heavy tails and ARCH",
+        recenter=use_correction,
     )
 
 
@@ -290,7 +293,7 @@ def resolve(
     options = dict(cov_kwds or {})
     if cov_type is None:
         if has_many_units(objective):
-            cov_type, options = "jackknife", {"model_share": "auto", **options}
+            cov_type, options = "jackknife", {"calibrate": True, **options}
         else:
             cov_type = "model" if objective.series_sizes is None else "innovation"
     lowered = cov_type.lower() if isinstance(cov_type, str) else cov_type

@@ -9,7 +9,7 @@ from compositelik.components.weights import pilot_correlation
 from compositelik.errors import UnavailableError
 from compositelik.likelihoods.contrasts import ContrastObjective, block_diagonal
 from compositelik.likelihoods.paired import PairedObjective
-from compositelik.structures.domains import IntraclassCorrelation
+from compositelik.structures.domains import Domain, IntraclassCorrelation, Positive
 
 
 def cluster_terms(
@@ -42,6 +42,16 @@ def cluster_terms(
         ]
     slope, between, within = np.array(slots).transpose(1, 0, 2)
     return slope, between, within * (m > 1)
+
+
+def correlation_domain(sizes: Indices, share: Array, lower: float) -> Domain:
+    """The domain of rho, for an estimate to which clusters add these shares."""
+    partners = sizes[sizes > 1] - 1.0
+    weight = share[sizes > 1] ** 2 * partners / (partners + 1)
+    weight /= weight.sum()
+    pole = -weight @ (1 / partners)
+    spread = np.sqrt(weight @ (1 / partners + pole) ** 2)
+    return IntraclassCorrelation(lower, 1.0, float(pole), float(spread))
 
 
 class Exchangeability(ContrastObjective):
@@ -87,6 +97,21 @@ class Exchangeability(ContrastObjective):
             )
         return x
 
+    def interval_scale(self, x: Array, i: int, error: float) -> Domain:
+        if i != self.i_scale or not isinstance(self.rho_domain, IntraclassCorrelation):
+            return super().interval_scale(x, i, error)
+        # The error of sigma2 comes mostly from its between-cluster part, so it grows
+        # faster than sigma2 does: by this power, in clusters of the typical size.
+        rho, partners = max(x[-1], 0.0), -1 / self.rho_domain.pole
+        growth = partners * rho**2 * (1 - rho) * (1 + partners * rho)
+        power = 1 + growth / (1 + partners * rho**2) ** 2
+        return Positive(floor=x[i] * (1 - 1 / power))
+
+    def nearest_joint(self, x: Array) -> Array:
+        if self.rho_domain is None:
+            return x
+        return np.append(x[:-1], max(x[-1], 0.9 * self.joint_limit))
+
     def marginal_variance(self, x: Array) -> Array:
         return x[[self.i_scale]]
 
@@ -122,11 +147,9 @@ class ClusterObjective(Exchangeability):
         domain = None
         if components != "independence":
             joint = components in ("full", "full_conditional")
-            paired = self.weights * sizes * (sizes > 1)
-            domain = IntraclassCorrelation(
-                self.joint_limit if joint else -1.0,
-                pole=-paired.sum() / (paired @ (sizes - 1)),
-            )
+            # A cluster's share of the estimate, which is even in a joint density.
+            share = self.weights * (1 if joint else sizes * (sizes - 1.0))
+            domain = correlation_domain(sizes, share, self.joint_limit if joint else -1)
         within_mass = np.repeat(self.weights * (sizes - 1) / sizes, sizes)
         super().__init__(
             data,
@@ -153,11 +176,17 @@ class ClusterObjective(Exchangeability):
     def owners(self) -> Indices:
         return np.concatenate([np.arange(self.n_units), self.cluster])
 
+    def _class_variances(self, x: Array) -> Array:
+        (scale, rho), m = self.law(x)[-2:], self.distinct
+        return scale * np.append(1 + (m - 1) * rho, np.full(len(m), 1 - rho))
+
+    def score_covariances(self, x: Array) -> Array:
+        factor = self.precision_derivatives(x)[0] * self._class_variances(x)
+        return self.contrasts[:-1] * (self.by_row(factor) * self.weights[self.owners()])
+
     def variability(self, x: Array) -> Array:
         # Means and deviations are independent, so their variances add.
-        scale, rho = self.law(x)[-2:]
-        m = self.distinct
-        variance = scale * np.append(1 + (m - 1) * rho, np.full(len(m), 1 - rho))
+        variance = self._class_variances(x)
         precision, slopes = self.precision_derivatives(x)
         weight = self.weights[self.owners()]
         design = self.contrasts[: self.n_coef]
@@ -181,12 +210,17 @@ class ClusterPairsObjective(Exchangeability, PairedObjective):
     def owners(self) -> Indices:
         return self.cluster[super().owners()]
 
+    def covariance_times(self, x: Array, vectors: Array) -> Array:
+        scale, rho = self.law(x)[-2:]
+        return scale * (
+            (1 - rho) * vectors + rho * self.totals(vectors)[:, self.cluster]
+        )
+
     def variability(self, x: Array) -> Array:
         scale, rho = self.law(x)[-2:]
         own, shared = scale * (1 - rho), scale * rho
         diagonals, betweens = self.as_matrix(np.vstack(self.precision_derivatives(x)))
         linear = self.apply(diagonals[0], betweens[0], self.data[:-1])
-        linear_totals = self.totals(linear)
 
         # tr(A S B S) for S = own I + shared 11'; a pair may be listed twice.
         diagonal, between = diagonals[1:], betweens[1:]
@@ -200,6 +234,6 @@ class ClusterPairsObjective(Exchangeability, PairedObjective):
         traces += 2 * own * shared * row_sums @ row_sums.T
         traces += shared**2 * totals @ totals.T
         return block_diagonal(
-            own * linear @ linear.T + shared * linear_totals @ linear_totals.T,
+            linear @ self.covariance_times(x, linear).T,
             traces / 2,
         )

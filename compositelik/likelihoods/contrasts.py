@@ -85,6 +85,10 @@ class ContrastObjective(Objective):
     def owners(self) -> Indices:
         """The contribution that each contrast belongs to."""
 
+    @abstractmethod
+    def score_covariances(self, x: Array) -> Array:
+        """The covariance of the coefficients' score (rows) with each contrast."""
+
     def candidates(self) -> Array:
         """Correlations to start from."""
         assert self.rho_domain is not None
@@ -263,8 +267,8 @@ class ContrastObjective(Objective):
         def traces(inverse: Array) -> Array:
             rows = np.einsum("ij,ij->j", inverse[:k, :k] @ design, design) * weight
             by_class = np.einsum("ab,abc->c", inverse[k:, k:], information)
-            rows += self.by_row(by_class) * self.row_mass
-            return np.bincount(unit, rows, self.n_units)
+            parts = rows, self.by_row(by_class) * self.row_mass
+            return np.array([np.bincount(unit, each, self.n_units) for each in parts])
 
         def matrices(chosen: Indices) -> Array:
             place = np.full(self.n_units, -1)
@@ -283,6 +287,22 @@ class ContrastObjective(Objective):
 
         (scores,) = self.unit_scores(x)
         return enlarge_scores(scores, self.sensitivity(x), basis, traces, matrices)
+
+    def bias(self, x: Array, basis: Array | None) -> Array:
+        k, result = self.n_coef, np.zeros(len(x))
+        replicates = self.n_units if self.series_sizes is None else self.n_obs
+        if not k or replicates > 2000 * k:  # then it is lost in the standard error
+            return result
+        total, free = self.sensitivity(x), np.eye(len(x)) if basis is None else basis
+        inverse = free @ np.linalg.solve(free.T @ total @ free, free.T)
+        precision, slopes = self.precision_derivatives(x)
+        design = self.contrasts[:k]
+        moved = inverse[:k, :k] @ self.score_covariances(x)
+        cov = (moved * self.by_row(precision)) @ design.T @ inverse[:k, :k]
+        # By how much fitting the mean shrinks each squared contrast, on average.
+        lost = np.einsum("ij,ij->j", design, 2 * moved - cov @ design)
+        result[k:] = slopes @ np.add.reduceat(lost, self.class_starts) / 2
+        return inverse @ result
 
     def resample(self, x: Array, rng: np.random.Generator, units: bool) -> Self:
         drawn = rng.integers(self.n_units, size=self.n_units)

@@ -12,6 +12,12 @@ from compositelik.likelihoods.objective import Deletions
 FULL_LEVERAGE = 1 - 1e-7
 
 
+def worth(shares: Array) -> float:
+    """The number of equal units that spread a total as evenly as these do."""
+    spread = shares @ shares
+    return float(max(shares.sum() ** 2 / spread, 1.0)) if spread else len(shares)
+
+
 def enlarge_scores(
     scores: Array,
     total: Array,
@@ -21,9 +27,10 @@ def enlarge_scores(
 ) -> Deletions:
     """H (H - H_i)^-1 s_i for each unit i, within the span of ``basis``.
 
-    ``total`` is H, ``traces(B)`` gives every tr(B H_i), and ``matrices`` the H_i
-    of chosen units. Leverages add up to the number of parameters, so only a few
-    units can have much; the others are enlarged by their average leverage.
+    ``total`` is H, and ``matrices`` gives the H_i of chosen units. ``traces(B)``
+    gives every tr(B H_i), in two rows: the coefficients' part and the rest.
+    Leverages add up to the number of parameters, so only a few units can have
+    much; the others are enlarged by their average leverage.
     """
     free = np.eye(len(total)) if basis is None else basis
     p = free.shape[1]
@@ -31,7 +38,8 @@ def enlarge_scores(
         whiten = free @ np.linalg.inv(np.linalg.cholesky(free.T @ total @ free)).T
     except np.linalg.LinAlgError:
         raise UnavailableError("The expected Hessian is singular.") from None
-    leverage = traces(whiten @ whiten.T)
+    parts = traces(whiten @ whiten.T)
+    leverage = parts.sum(0)
     heavy = leverage > min(max(p**4 / 1e8, 0.01), 0.5)
     enlarged = scores / (1 - np.where(heavy, 0.0, leverage) / max(p, 1))[:, None]
     blind = [np.empty((len(total), 0))]
@@ -44,4 +52,6 @@ def enlarge_scores(
         along *= values / np.where(alone, np.inf, 1 - values)
         enlarged[units] += (directions @ along[:, :, None])[:, :, 0] @ total
         blind.append(directions.transpose(1, 0, 2)[:, alone])
-    return Deletions(lambda: [enlarged], np.hstack(blind))
+    return Deletions(
+        lambda: [enlarged], np.hstack(blind), (worth(parts[0]), worth(parts[1]))
+    )

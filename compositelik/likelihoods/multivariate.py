@@ -14,7 +14,7 @@ from scipy import sparse
 
 from compositelik._types import Array, Indices, Mask
 from compositelik.errors import UnavailableError
-from compositelik.likelihoods.leverage import FULL_LEVERAGE
+from compositelik.likelihoods.leverage import FULL_LEVERAGE, worth
 from compositelik.likelihoods.objective import (
     ArrowMatrix,
     Deletions,
@@ -176,7 +176,12 @@ class MultivariateObjective(Objective):
             blind.append(np.zeros((len(x), alone.sum())))
             blind[-1][j * self.k : (j + 1) * self.k] = span @ solved[alone].T
         stretch, factor = 1 / (1 - leverage), self.n_units / (self.n_units - 1)
-        return Deletions(lambda: self._score_rows(x, stretch, factor), np.hstack(blind))
+        pairs = self.observed.sum(1) ** 2.0
+        return Deletions(
+            lambda: self._score_rows(x, stretch, factor),
+            np.hstack(blind),
+            (worth(leverage.sum(1)), min(worth(pairs), pairs.sum() / self.q**2)),
+        )
 
     def resample(self, x: Array, rng: np.random.Generator, units: bool) -> Self:
         drawn = rng.integers(self.n_units, size=self.n_units)
@@ -212,6 +217,20 @@ class MultivariateObjective(Objective):
                 "definite, although that of every pair is."
             )
         return x
+
+    def nearest_joint(self, x: Array) -> Array:
+        matrix = self.split(x)[1]
+        if self.saturated or is_positive_definite(matrix):
+            return x
+        return np.append(x[: self.n_coef], self._admissible(self.structure, matrix))
+
+    def bias(self, x: Array, basis: Array | None) -> Array:
+        fitted: float = self.k
+        if basis is not None and self.k:
+            fitted = basis[: self.n_coef].any(0).sum() / self.q
+        kept = np.sqrt(1 - fitted / np.maximum(self.observed.sum(0), fitted + 1))
+        unbiased = self.structure.nearest(self.split(x)[1] / np.outer(kept, kept))
+        return np.append(np.zeros(self.n_coef), x[self.n_coef :] - unbiased)
 
     def _law_matrix(self, x: Array) -> Array:
         return self.joint.matrix(self.law(x)[self.n_coef :])

@@ -69,11 +69,14 @@ class Deletions(NamedTuple):
     """Unit scores, enlarged so that H^-1 times one is the effect of deleting it.
 
     The columns of ``blind`` are directions that one unit alone determines, in
-    which no comparison between units can measure the variance.
+    which no comparison between units can measure the variance. Where units are
+    unequal, they are worth fewer equal ones: ``worth`` holds that number for the
+    coefficients and for the other parameters.
     """
 
     scores: ScoreBlocks
     blind: Array
+    worth: tuple[float, float]
 
 
 class Objective(ABC):
@@ -171,6 +174,7 @@ class Objective(ABC):
         return Deletions(
             lambda: (factor * block for block in self.unit_scores(x)),
             np.empty((len(x), 0)),
+            (self.n_units, self.n_units),
         )
 
     def innovation_variability(self, x: Array, corrected: bool) -> Array:
@@ -180,6 +184,10 @@ class Objective(ABC):
     def resample(self, x: Array, rng: np.random.Generator, units: bool) -> "Objective":
         """A bootstrap sample of whole units or, if not ``units``, of innovations."""
         raise UnavailableError("This model cannot be resampled.")
+
+    def interval_scale(self, x: Array, i: int, error: float) -> Domain:
+        """The scale on which the estimate of parameter ``i`` is nearly normal."""
+        return self.domains[i].interval_scale(x[i], error)
 
     def remarks(self, x: Array) -> list[str]:
         """What the reader of a summary should know about the fit at ``x``."""
@@ -202,6 +210,14 @@ class Objective(ABC):
     def law(self, x: Array) -> Array:
         """The parameters of ``full`` at ``x``; raises if they define no law."""
         return x
+
+    def nearest_joint(self, x: Array) -> Array:
+        """A point near ``x`` that defines a joint distribution."""
+        return x
+
+    def bias(self, x: Array, basis: Array | None) -> Array:
+        """The bias that fitting the mean gives the estimate: what REML removes."""
+        return np.zeros(len(x))
 
     def variability(self, x: Array) -> Array:
         """J, the exact covariance of the score under ``law(x)``."""

@@ -1,5 +1,7 @@
 """Gaussian likelihoods over an explicit list of pairs and margins."""
 
+from abc import abstractmethod
+
 import numpy as np
 
 from compositelik._types import Array, Indices
@@ -83,6 +85,15 @@ class PairedObjective(ContrastObjective):
 
     def owners(self) -> Indices:
         return np.concatenate([self.second, self.second, self.margin])
+
+    @abstractmethod
+    def covariance_times(self, x: Array, vectors: Array) -> Array:
+        """The errors' covariance matrix times each of the rows of ``vectors``."""
+
+    def score_covariances(self, x: Array) -> Array:
+        diagonal, between = self.as_matrix(self.precision_derivatives(x)[0][None])
+        linear = self.apply(diagonal[0], between[0], self.data[:-1])
+        return self.contrast(self.covariance_times(x, linear))
 
     def as_matrix(self, by_class: Array) -> tuple[Array, Array]:
         """Diagonal and pair entries of the forms sum(by_class * contrast ** 2).

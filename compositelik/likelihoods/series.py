@@ -34,6 +34,14 @@ def recur(factor: Array, rows: Array, backward: bool = False) -> Array:
     return dtbtrs(band.T, rows.T, uplo="L", trans=trans, diag="U")[0].T
 
 
+def _volatility_factor(excess: Array) -> float:
+    """How far ARCH, where there is clear evidence of it, spreads a sum of squares."""
+    persistence = (excess[1:] @ excess[:-1]) / max(excess @ excess, 1e-300)
+    if persistence < 2 / np.sqrt(len(excess)):
+        return 1.0
+    return float(np.sqrt((1 + persistence) / (1 - persistence)))
+
+
 class Expansion(NamedTuple):
     """The parts of the score that do not depend on the response."""
 
@@ -143,6 +151,10 @@ class SeriesObjective(PairedObjective):
         phi, variance = self._transition(x)
         return recur(phi, standardized * np.sqrt(variance))
 
+    def covariance_times(self, x: Array, vectors: Array) -> Array:
+        phi, variance = self._transition(x)
+        return recur(phi, variance * recur(phi, vectors, backward=True))
+
     def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
         return self._colour(x, rng.standard_normal((repetitions, self.n_obs))).T
 
@@ -213,7 +225,10 @@ class SeriesObjective(PairedObjective):
         terms = np.empty((k + 2, n))
         terms[:k] = loadings * innovations
         terms[k:] = 2 * innovations * past
-        terms[k:] += (innovations**2 - parts.variance) * parts.squares
+        excess = innovations**2 - parts.variance
+        if corrected:
+            excess *= _volatility_factor(excess / parts.variance)
+        terms[k:] += excess * parts.squares
         total = gram_matrix(terms)
         if corrected:
             # Put back the variance that fitting took out of each innovation.

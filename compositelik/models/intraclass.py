@@ -55,8 +55,9 @@ class IntraclassPairwise(CompositeLikelihoodModel):
     weights : {"adaptive", "equal"} or array_like, optional
         By default, pairs in a cluster of m have a weight proportional to
         1 / ((m - 1)(1 + (m - 1) r)), where r is a pilot correlation from the
-        response and the groups. Equal clusters, and components other than pairs,
-        have weight one. Or give one weight per cluster, by label or in the order of
+        response and the groups, and full conditionals to 1 + (m - 1) r. Equal
+        clusters, and independence components, have weight one.
+        Or give one weight per cluster, by label or in the order of
         the sorted labels; with ``pairs``, one per pair.
     pairs : array_like, optional
         (m, 2) row positions, used exactly as given. For conditional components,
@@ -151,7 +152,7 @@ class IntraclassPairwise(CompositeLikelihoodModel):
             description.describe_pairs(pairs, len(cells))
         else:
             weights = _given_weights(options["weights"], labels)
-            adapts = components.startswith("pairwise") and sizes[0] < sizes[-1]
+            adapts = components != "independence" and sizes[0] < sizes[-1]
             if weights is not None:
                 weights, facts["Weights"] = weights[by_size], "given"
             elif adapts and is_default(options["weights"]):

@@ -48,18 +48,19 @@ class Domain:
 
 @dataclass(frozen=True)
 class Positive(Domain):
-    """A variance, with the log link."""
+    """A variance, linked by the log of its excess over ``floor``."""
 
     lower: float = 0.0
+    floor: float = 0.0
 
     def link(self, value: Any) -> Any:
-        return np.log(value)
+        return np.log(value - self.floor)
 
     def inverse(self, linked: Any) -> Any:
-        return np.exp(linked)
+        return self.floor + np.exp(linked)
 
     def slope(self, value: Any) -> Any:
-        return value
+        return value - self.floor
 
     def bend(self, value: float) -> float:
         return 1.0
@@ -91,16 +92,45 @@ class Between(Domain):
 
 @dataclass(frozen=True)
 class IntraclassCorrelation(Between):
-    """An exchangeable correlation in clusters of a typical size q.
+    """An exchangeable correlation, estimated from clusters of sizes m.
 
-    Intervals use Fisher's link, whose ``pole`` is at -1 / (q - 1).
+    The estimate's error is proportional to (1 - rho) times the root of
+    (rho - pole)^2 + spread^2, where ``pole`` and ``spread`` are the mean and the
+    standard deviation of -1 / (m - 1). Intervals use the link that makes it
+    constant, which for equal clusters is Fisher's.
     """
 
     pole: float = -1.0
+    spread: float = 0.0
 
     def interval_scale(self, estimate: float, error: float) -> Domain:
-        # With unequal clusters the estimate can come near the pole, or pass it.
+        if self.spread > 1e-6 * -self.pole:
+            return UnequalClusters(self.lower, self.upper, self.pole, self.spread)
+        # Under constraints, the estimate can come near the pole or pass it.
         return Between(max(self.lower, min(self.pole, estimate - error)), self.upper)
+
+
+@dataclass(frozen=True)
+class UnequalClusters(Domain):
+    """The link of an ``IntraclassCorrelation`` whose spread is not zero."""
+
+    pole: float = -1.0
+    spread: float = 1.0
+
+    @property
+    def _reach(self) -> float:
+        return (1 - self.pole) ** 2 + self.spread**2
+
+    def link(self, value: Any) -> Any:
+        return np.arcsinh((self._reach / (1 - value) - 1 + self.pole) / self.spread)
+
+    def inverse(self, linked: Any) -> Any:
+        level = self.spread * np.sinh(linked) + 1 - self.pole
+        return 1 - self._reach / np.maximum(level, 0)
+
+    def slope(self, value: Any) -> Any:
+        size = np.hypot(value - self.pole, self.spread)
+        return (1 - value) * size / np.sqrt(self._reach)
 
 
 @dataclass(frozen=True)
