@@ -1,4 +1,7 @@
-"""Coverage of default 95% intervals: python benchmarks/interval_coverage.py [samples] [filter]."""
+"""Coverage of default 95% intervals.
+
+Usage: python benchmarks/interval_coverage.py [samples] [part of a design's name]
+"""
 
 import sys
 import warnings

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula
 from hypothesis import settings
+from studies import STUDIES
 from twins import CASES, case_id
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
@@ -16,6 +17,11 @@ settings.load_profile("quick")
 def twin(request):
     build, options = request.param
     return build(**options)
+
+
+@pytest.fixture(params=STUDIES)
+def study(request):
+    return STUDIES[request.param]
 
 
 @pytest.fixture(params=["patsy", "formulaic"])

@@ -55,7 +55,7 @@ def test_symmetric_normal_takes_the_highest_root(seed, spread):
     y = spread * np.random.default_rng(seed).normal(size=(5, 4))
     m2, m11 = (y**2).mean(), ((y.sum(1) ** 2).sum() - (y**2).sum()) / (5 * 12)
     roots = np.roots([-1, m11, 1 - 2 * m2, m11])
-    (rho,) = [r.real for r in roots if not r.imag and 0 < r.real / m11 and abs(r) < 1]
+    (rho,) = [r.real for r in roots if not r.imag and r.real / m11 > 0 and abs(r) < 1]
     results = cl.IntraclassPairwise(y).fit_constrained({"const": 0, "sigma2": 1})
     exact(results.params, [0, 1, rho])
 

@@ -12,7 +12,7 @@ from compositelik._types import Array, Indices, Mask
 from compositelik.errors import listing
 
 DAY = np.timedelta64(1, "D")
-DURATIONS = {
+DURATIONS: dict[str, Any] = {
     "week": np.timedelta64(7, "D"),
     "day": DAY,
     "hour": np.timedelta64(1, "h"),

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
 
+from compositelik._linalg import STRETCH, chunks, gram_matrix
 from compositelik._types import Array, Mask
 from compositelik.errors import listing
-from compositelik.likelihoods.contrasts import gram_matrix
 
 
 @dataclass(frozen=True)
@@ -89,47 +89,52 @@ def _triangle(design: Array, names: list[str], where: str = "") -> Array:
     return triangle
 
 
-def _remove_fit(y: Array, design: Array, name: str) -> tuple[Array, Array]:
-    """Least-squares residuals and coefficients, for a well-conditioned design."""
-    coef = np.linalg.solve(gram_matrix(design), design @ y) if len(design) else y[:0]
-    residuals = y - np.dot(coef, design)
+def _remove_fit(y: Array, design: Array, name: str, out: Array) -> Array:
+    """Least squares on a well-conditioned design; the residuals go to ``out``."""
     low, high = y.min(), y.max()
     if low == high:
         raise ValueError(
             f"endog {name!r} is constant, so its variance cannot be estimated. "
             "Check that it is the right column."
         )
-    if residuals @ residuals <= len(y) * (5e-15 * max(-low, high)) ** 2 + 1e-26 * y @ y:
+    coef = np.linalg.solve(gram_matrix(design), design @ y)
+    np.subtract(y, np.dot(coef, design, out=out), out=out)
+    if out @ out <= len(y) * (5e-15 * max(-low, high)) ** 2 + 1e-26 * (y @ y):
         raise ValueError(
             f"exog fits endog {name!r} exactly, so its variance cannot be estimated. "
             "Use fewer regressors, and check that the response is not among them."
         )
-    return residuals, coef
+    return coef
 
 
-def whiten(exog: Array, names: list[str]) -> tuple[Array, Array, Array]:
-    """The orthonormal design (k by n), with the block of T and its inverse."""
+def _whiten(exog: Array, names: list[str], out: Array) -> tuple[Array, Array]:
+    """The block of T and its inverse; the orthonormal design goes to ``out``."""
     if not exog.shape[1]:
-        return exog.T, np.empty((0, 0)), np.empty((0, 0))
-    triangle = _triangle(exog.T, names)
+        return np.empty((0, 0)), np.empty((0, 0))
+    out[:] = exog.T
+    triangle = _triangle(out, names)
     block = dtrtri(triangle)[0]
-    return np.dot(block.T, exog.T), block, triangle
+    for part in chunks(len(exog), size=STRETCH):
+        out[:, part] = np.dot(block.T, out[:, part])
+    return block, triangle
 
 
 def working_data(
     y: Array, exog: Array, endog_name: str, exog_names: list[str]
 ) -> tuple[Array, Coordinates]:
-    """One response: the design with the residuals as a last row."""
-    design, block, inverse = whiten(exog, exog_names)
-    residuals, coef = _remove_fit(y, design, endog_name)
-    return np.vstack([design, residuals]), Coordinates(block, inverse, block @ coef)
+    """One response: the design (k by n), with the residuals as a last row."""
+    data = np.empty((exog.shape[1] + 1, len(y)))
+    block, inverse = _whiten(exog, exog_names, data[:-1])
+    coef = _remove_fit(y, data[:-1], endog_name, data[-1])
+    return data, Coordinates(block, inverse, block @ coef)
 
 
 def working_outcomes(
     y: Array, observed: Mask, exog: Array, endog_names: list[str], exog_names: list[str]
 ) -> tuple[Array, Array, Coordinates]:
     """Several responses: residuals with zero for missing cells, and the design."""
-    design, block, inverse = whiten(exog, exog_names)
+    design = np.empty(exog.shape[::-1])
+    block, inverse = _whiten(exog, exog_names, design)
     columns, seen = np.ascontiguousarray(y.T), np.ascontiguousarray(observed.T)
     residuals, origin = np.zeros(columns.shape), []
     for j, name in enumerate(endog_names):
@@ -138,8 +143,11 @@ def working_outcomes(
         rows = slice(None) if seen[j].all() else seen[j]
         if len(design) and not seen[j].all():
             _triangle(exog[rows].T, exog_names, f" where {name!r} is observed")
-        residuals[j, rows], coef = _remove_fit(columns[j, rows], design[:, rows], name)
-        origin.append(block @ coef)
+        left = np.empty(seen[j].sum())
+        origin.append(
+            block @ _remove_fit(columns[j, rows], design[:, rows], name, left)
+        )
+        residuals[j, rows] = left
     return residuals.T, design.T, Coordinates(block, inverse, np.concatenate(origin))
 
 

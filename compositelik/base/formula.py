@@ -240,7 +240,8 @@ class Terms:
                     importlib.import_module if isinstance(packed, str) else pickle.loads
                 )
                 namespace[name] = load(packed)
-        return cls(**state | {"namespace": namespace})
+        fields: dict[str, Any] = state | {"namespace": namespace}
+        return cls(**fields)
 
 
 def _spread(design: pd.DataFrame, rows: np.ndarray, n: int) -> Array:

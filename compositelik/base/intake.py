@@ -29,7 +29,7 @@ def as_container(values: Any) -> Any:
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values, copy=True)
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(float).filled(np.nan)
+        return np.ma.filled(values.astype(float), np.nan)
     if isinstance(values, np.ndarray):
         return np.array(values)
     array = np.array(values)
@@ -124,6 +124,10 @@ class Sample:
         values = self.extras[extra]
         return values if len(rows) == len(values) else take_rows(values, rows)
 
+    def counting(self, n: int) -> Indices:
+        """0 to n - 1, with no new memory where no row was dropped."""
+        return self.rows[:n] if len(self.rows) == self.n_input else np.arange(n)
+
     def positions(self, rows: Indices) -> Indices:
         """For each row of the input, its place among ``rows``, or -1."""
         place = np.full(self.n_input, -1)
@@ -192,7 +196,7 @@ def read_sample(endog: Any, exog: Any, missing: str, **extras: Any) -> Sample:
         endog_names = [f"y{j + 1}" for j in range(y.shape[1])] if y.ndim > 1 else ["y"]
     unusable = np.zeros(n, dtype=bool)
     if exog is None:
-        x, exog_names = np.ones((n, 1)), ["const"]
+        x, exog_names = np.broadcast_to(1.0, (n, 1)), ["const"]
     else:
         x, found_names = as_table(given["exog"], "exog")
         x = x if x.ndim == 2 else x[:, None]
@@ -252,7 +256,7 @@ def warn_of_lookalikes(labels: list[Any], argument: str) -> None:
     if clashes := [each for each in alike.values() if len(each) > 1]:
         warn(
             f"{argument} has labels that differ only in case or outer spaces: "
-            f"{listing(clashes)}. They count as different; recode them if they are not.",
+            f"{listing(clashes)}. They count as different; recode them if need be.",
             DataWarning,
         )
 

@@ -29,10 +29,21 @@ class LabelledData(ModelData):
         }
         self.outcomes, self.param_names = endog_names, param_names
         self.labelled, self.k_constant = labelled, k_constant
-        self.endog = self.exog = self.orig_endog = self.orig_exog = None
+        self.endog: Any = None
+        self.exog: Any = None
         self.frame: pd.DataFrame | None = None
         self.index: pd.Index | None = None
         self.terms: Terms | None = None
+
+    @property
+    def orig_endog(self) -> Any:
+        return self.wrap_output(self.endog, "rows")
+
+    @property
+    def orig_exog(self) -> Any:
+        if self.exog is None or not self.labelled:
+            return self.exog
+        return pd.DataFrame(self.exog, self.index, self.xnames)
 
     @property
     def row_labels(self) -> pd.Index | None:

@@ -108,6 +108,8 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
     # Options with one value for each row, which from_formula takes by column name.
     _row_options: ClassVar[tuple[str, ...]] = ()
     formula: str | None = None
+    endog: Any
+    exog: Any
 
     def _setup(
         self,
@@ -145,8 +147,8 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         self._sample: Sample | None = sample
         self._built: Objective | None = objective
         self._options, self._coordinates, self._layout = options, coordinates, layout
-        self.endog = self.data.endog = self.data.orig_endog = sample.endog
-        self.exog = self.data.exog = self.data.orig_exog = sample.exog
+        self.endog = self.data.endog = sample.endog
+        self.exog = self.data.exog = sample.exog
         self.data.index = sample.index
 
     def _describe(self, data: LabelledData, description: Description) -> None:
@@ -237,7 +239,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
             pairs = place[read_pairs(options["pairs"], len(frame))]
             inside = (pairs >= 0).all(1)
             options["pairs"] = pairs[inside]
-            if np.shape(options.get("weights")) == inside.shape:
+            if np.shape(options.get("weights", ())) == inside.shape:
                 options["weights"] = np.asarray(options["weights"])[inside]
         return frame.iloc[rows], options
 
@@ -368,7 +370,8 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
 
             - ``"cluster"``: the scores of independent units. Options
               ``use_correction`` (n / (n - 1); True) and ``groups`` (coarser units).
-            - ``"jackknife"``: delete one unit, in one step. Option ``calibrate``
+            - ``"jackknife"``: delete one unit, by a refit where that is quick and
+              otherwise in one step. Option ``calibrate``
               adds the default's small-sample corrections.
             - ``"innovation"``: for series. Option ``use_correction`` (True).
             - ``"hac"``: for series. Equally weighted cosines (option ``terms``),
@@ -471,7 +474,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         labels, sample = as_container(groups), self._sample
         if labels.shape == (sample.n_input,):
             labels = take_rows(labels, sample.rows)
-        given = {"endog": self.data.wrap_output(self.endog, "rows"), "groups": labels}
+        given = {"endog": self.data.orig_endog, "groups": labels}
         check_alignment(given, [n for n, v in given.items() if isinstance(v, PANDAS)])
         rows = self._layout.cells // (self.endog.size // len(self.endog))
         codes = code_groups(take_rows(labels, rows), "cov_kwds['groups']")[0]

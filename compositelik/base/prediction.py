@@ -27,8 +27,8 @@ def read_exog(model: Any, exog: Any, transform: bool) -> tuple[Array, pd.Index |
     if transform and data.terms is not None:
         if isinstance(exog, np.ndarray | list | tuple):
             raise ValueError(
-                "This model has a formula, so exog must be a DataFrame or a dict of its "
-                "variables. For rows of the design itself, pass transform=False."
+                "This model has a formula, so exog must be a DataFrame or a dict of "
+                "its variables. For rows of the design itself, pass transform=False."
             )
         frame = as_frame(exog)
         design = data.terms.evaluate(frame)

@@ -30,10 +30,25 @@ from compositelik.inference.optimize import Maximum
 from compositelik.inference.subspace import Constraints
 from compositelik.inference.variability import FEW_UNITS, PATIENCE_SECONDS
 
-SAVED = (
-    "model params converged cov_type cov_kwds use_t df_resid_inference mle_retvals "
-    "mle_settings _x _at_edge _blind _withheld _alerts _notes _kept _reasons"
-).split()
+SAVED = [
+    "model",
+    "params",
+    "converged",
+    "cov_type",
+    "cov_kwds",
+    "use_t",
+    "df_resid_inference",
+    "mle_retvals",
+    "mle_settings",
+    "_x",
+    "_at_edge",
+    "_blind",
+    "_withheld",
+    "_alerts",
+    "_notes",
+    "_kept",
+    "_reasons",
+]
 
 
 class CompositeLikelihoodResults(SandwichResults):
@@ -135,8 +150,10 @@ class CompositeLikelihoodResults(SandwichResults):
                 StandardErrorWarning,
             )
         by_unit = self.cov_type in ("cluster", "jackknife", "bootstrap")
-        units = self.n_units if default_cov and self.cov_type == "model" else 0
-        if 0 < (units := estimate.df + 1 if by_unit else units) < FEW_UNITS:
+        units = estimate.df + 1 if by_unit else self.n_units
+        if (
+            by_unit or (default_cov and self.cov_type == "model")
+        ) and units < FEW_UNITS:
             self._alert(
                 f"There are too few independent units ({units:g}): with fewer than "
                 f"{FEW_UNITS} groups or rows, intervals may be too short.",

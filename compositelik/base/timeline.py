@@ -42,7 +42,7 @@ class Timeline:
         self.sample = sample
         self.times = read_times(sample.extras.get("time", sample.rows))
         self.in_order = not sample.n_missing
-        cells, times = np.arange(len(sample.endog)), self.times.values
+        cells, times = sample.counting(len(sample.endog)), self.times.values
         if sample.n_missing:
             cells = np.flatnonzero(~np.isnan(sample.endog))
             times = times[cells]
@@ -70,9 +70,9 @@ class Timeline:
                 "series, or else combine the rows."
             )
         self.cells, self.step = cells, choose_step(time_step, times, same)
-        self.counts = self.step.count(times)
+        self.counts = times
         if times.dtype.kind != "i" or time_step is not None:
-            self.counts = snap_to_whole_steps(self.counts, same)
+            self.counts = snap_to_whole_steps(self.step.count(times), same)
 
     def horizon(self, steps: int) -> tuple[Indices, Array, pd.Index]:
         """For the next times of each series: its last observation, the distance

@@ -15,7 +15,8 @@ class Pairs:
     """Bivariate components ``first < second``, and univariate ones.
 
     A conditional density is a pair and a margin of negative weight. ``weight``
-    is None where every pair has weight one.
+    is None where every pair has weight one. ``adjacent`` promises that such pairs
+    join each observation to the next in its series, in order.
     """
 
     first: Indices
@@ -23,21 +24,23 @@ class Pairs:
     weight: Array | None = None
     margin: Indices = field(default_factory=lambda: np.empty(0, dtype=np.intp))
     margin_weight: Array = field(default_factory=lambda: np.empty(0))
+    adjacent: bool = False
 
 
-def lagged_pairs(sizes: Indices, max_lag: int, lag_weights: Array | None) -> Pairs:
+def lagged_pairs(
+    position: Indices, sizes: Indices, max_lag: int, lag_weights: Array | None
+) -> Pairs:
     """Pair each observation with its next neighbours in consecutive series.
 
-    An observation in no pair adds its own margin.
+    ``position`` counts the observations. One in no pair adds its own margin.
     """
-    n = int(sizes.sum())
+    n = len(position)
     if len(sizes) == 1 and max_lag == 1 and lag_weights is None:
-        position = np.arange(n)
-        return Pairs(position[:-1], position[1:])
+        return Pairs(position[:-1], position[1:], adjacent=True)
     reach = np.minimum(sizes - 1, max_lag).astype(float)
     count = (reach * sizes - reach * (reach + 1) / 2).sum()
     check_memory(4 * (count - n), f"{count:,.0f} pairs", "Use a smaller max_lag.")
-    remaining = np.repeat(np.cumsum(sizes), sizes) - np.arange(n) - 1
+    remaining = np.repeat(np.cumsum(sizes), sizes) - position - 1
     lags = np.arange(1, int(reach.max()) + 1)
     if lag_weights is not None:
         lags = lags[lag_weights[lags - 1] > 0]
@@ -55,13 +58,14 @@ def lagged_pairs(sizes: Indices, max_lag: int, lag_weights: Array | None) -> Pai
 
 def markov_pairs(sizes: Indices) -> Pairs:
     """The full likelihood of Markov chains: adjacent pairs less inner margins."""
-    pairs = lagged_pairs(sizes, 1, None)
+    pairs = lagged_pairs(np.arange(sizes.sum()), sizes, 1, None)
     inner = pairs.second[:-1][pairs.second[:-1] == pairs.first[1:]]
     return Pairs(
         pairs.first,
         pairs.second,
         margin=np.concatenate([pairs.margin, inner]),
         margin_weight=np.concatenate([pairs.margin_weight, -np.ones(len(inner))]),
+        adjacent=pairs.adjacent,
     )
 
 

@@ -103,7 +103,7 @@ def maximize(
 
 def _linked(objective: Objective, constraints: Constraints) -> list[tuple[int, Domain]]:
     """Bounded parameters that no constraint touches, so may follow a curved path."""
-    touched = constraints.matrix.any(0)
+    touched = np.count_nonzero(constraints.matrix, axis=0)
     return [(i, domain) for i, domain in objective.bounded if not touched[i]]
 
 

@@ -63,9 +63,9 @@ class Sandwich:
 def godambe(sensitivity: Array, variability: Array, basis: Array | None) -> Array:
     """H J^-1 H within the span of ``basis``; zero for a fixed parameter."""
     if basis is not None:
-        reduced = (basis.T @ each @ basis for each in (sensitivity, variability))
+        h, j = (basis.T @ each @ basis for each in (sensitivity, variability))
         back = np.linalg.solve(basis.T @ basis, basis.T)
-        return back.T @ godambe(*reduced, None) @ back
+        return back.T @ godambe(h, j, None) @ back
     solver = try_solver(variability)
     if (
         solver is None

@@ -115,7 +115,18 @@ def jackknife(fit: Maximum, *, calibrate: bool = False) -> Variability:
     scores, blind, worth = fit.objective.deletions(fit.x, fit.basis)
     description = f"a one-step jackknife over {n:,} independent units"
     plain = Variability(_scaled(scores, (n - 1) / n), n - 1, description, blind)
-    return _calibrated(fit, plain, *worth) if calibrate else plain
+    if calibrate:
+        return _calibrated(fit, plain, *worth)
+    # One step is within a few percent of a refit only from some 200 units on.
+    cheap = n <= 200 and n * fit.objective.n_obs * len(fit.x) <= 2e7
+    if cheap and len(fit.x) <= 100 and not blind.size and not fit.at_edge:
+        refits = [
+            _refit(fit, fit.objective.repeated(c)) for c in 1 - np.eye(n, dtype=int)
+        ]
+        if all(each is not None for each in refits):
+            source = _from_refits(fit, np.array(refits), (n - 1) / n)
+            return Variability(source, n - 1, f"a jackknife over {n} independent units")
+    return plain
 
 
 def _calibrated(
@@ -158,7 +169,9 @@ def _calibrated(
             plain.source,
             objective.variability_blocks(objective.nearest_joint(fit.x)),
         )
-        sizes = [sum((block**2).sum(0) for block in part()) for part in parts]
+        sizes: list[Any] = [
+            sum((block**2).sum(0) for block in part()) for part in parts
+        ]
         scaled = _scaled(parts[0], own), _scaled(parts[1], borrowed(*sizes))
         source = partial(_chained, scaled)
     description = plain.description + ", calibrated for their number"
@@ -176,9 +189,8 @@ def _chained(parts: Iterable[ScoreBlocks]) -> Iterator[Array]:
 
 def innovation(fit: Maximum, *, use_correction: bool = True) -> Variability:
     _need_series(fit)
-    free_mean = fit.basis is None or bool(fit.basis[: fit.objective.n_coef].any())
     return Variability(
-        fit.objective.innovation_variability(fit.x, use_correction and free_mean),
+        fit.objective.innovation_variability(fit.x, fit.basis, use_correction),
         _model_df(fit),
         "the innovations of the series, which allows heavy tails and ARCH",
         recenter=use_correction,
@@ -235,14 +247,29 @@ def simulation(
     )
 
 
-def _refit(fit: Maximum, units: bool, rng: np.random.Generator) -> Array | None:
+def _refit(fit: Maximum, sample: Objective) -> Array | None:
     try:
-        sample = fit.objective.resample(fit.x, rng, units)
-        found = maximize(sample, fit.constraints, fit.x, tol=1e-6)
+        found = maximize(sample, fit.constraints, fit.x, tol=1e-8)
         found.bread  # noqa: B018 - fails where the sample leaves a parameter free
     except UnavailableError:
         return None
     return found.x if found.converged else None
+
+
+def _from_refits(fit: Maximum, estimates: Any, factor: float) -> ScoreBlocks:
+    """The J whose sandwich is ``factor`` times the estimates' sum of squares."""
+    spread = (estimates - np.mean(estimates, axis=0)) * np.sqrt(factor)
+    return [spread @ as_dense(fit.derivatives.hessian)].copy
+
+
+def _bootstrap_refit(
+    fit: Maximum, units: bool, rng: np.random.Generator
+) -> Array | None:
+    objective, n = fit.objective, fit.objective.n_units
+    if units:
+        counts = np.bincount(rng.integers(n, size=n), minlength=n)
+        return _refit(fit, objective.repeated(counts))
+    return _refit(fit, objective.resampled_innovations(fit.x, rng))
 
 
 def bootstrap(
@@ -251,7 +278,9 @@ def bootstrap(
     n, objective = check_count("repetitions", repetitions, 2), fit.objective
     units = has_many_units(objective) or objective.series_sizes is None
     df = _need_units(fit) - 1 if units else _model_df(fit)
-    refits = replicate(partial(_refit, fit, units), n, rng, n_jobs, "Bootstrap")
+    refits = replicate(
+        partial(_bootstrap_refit, fit, units), n, rng, n_jobs, "Bootstrap"
+    )
     estimates = np.array([x for x in refits if x is not None])
     if len(estimates) < max(n / 2, 2):
         raise UnavailableError(
@@ -261,9 +290,8 @@ def bootstrap(
     notes = [_monte_carlo_note(len(estimates))]
     if len(estimates) < n:
         notes.append(f"{n - len(estimates)} of {n} bootstrap refits failed.")
-    spread = (estimates - estimates.mean(0)) / np.sqrt(len(estimates) - 1)
     return Variability(
-        [spread @ as_dense(fit.derivatives.hessian)].copy,
+        _from_refits(fit, estimates, 1 / (len(estimates) - 1)),
         df,
         f"{n:,} bootstrap samples of {'whole units' if units else 'the innovations'}",
         objective.deletions(fit.x, fit.basis).blind if units else None,

@@ -3,11 +3,12 @@
 import numpy as np
 from scipy import sparse
 
+from compositelik._linalg import block_diagonal
 from compositelik._types import Array, Indices
 from compositelik.components.pairs import Pairs
 from compositelik.components.weights import pilot_correlation
 from compositelik.errors import UnavailableError
-from compositelik.likelihoods.contrasts import ContrastObjective, block_diagonal
+from compositelik.likelihoods.contrasts import ContrastObjective
 from compositelik.likelihoods.paired import PairedObjective
 from compositelik.structures.domains import Domain, IntraclassCorrelation, Positive
 
@@ -106,6 +107,13 @@ class Exchangeability(ContrastObjective):
         growth = partners * rho**2 * (1 - rho) * (1 + partners * rho)
         power = 1 + growth / (1 + partners * rho**2) ** 2
         return Positive(floor=x[i] * (1 - 1 / power))
+
+    def remarks(self, x: Array) -> list[str]:
+        try:
+            self.law(x)
+        except UnavailableError as error:
+            return [f"{error} The estimates and their empirical errors still hold."]
+        return []
 
     def nearest_joint(self, x: Array) -> Array:
         if self.rho_domain is None:

@@ -12,10 +12,12 @@ replaced by a root of its Gram matrix, so an evaluation does not touch the rows.
 
 import copy
 from abc import abstractmethod
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from compositelik._linalg import block_diagonal, gram_matrix, gram_roots, sum_by
 from compositelik._types import Array, Indices
 from compositelik.likelihoods.leverage import enlarge_scores
 from compositelik.likelihoods.objective import Deletions, Derivatives, Objective
@@ -71,7 +73,7 @@ class ContrastObjective(Objective):
         self.domains = [REAL] * k + [POSITIVE]
         if rho_domain is not None:
             self.domains.insert(self.i_rho, rho_domain)
-        self._load(data, self.contrast(data), row_mass)
+        self._load(data, row_mass)
 
     @abstractmethod
     def contrast(self, data: Array) -> Array:
@@ -94,8 +96,12 @@ class ContrastObjective(Objective):
         assert self.rho_domain is not None
         return START_GRID * np.where(START_GRID < 0, -self.rho_domain.lower, 1.0)
 
-    def _load(self, data: Array, contrasts: Array, row_mass: Array) -> None:
-        self.data, self.contrasts, self.row_mass = data, contrasts, row_mass
+    @cached_property
+    def contrasts(self) -> Array:
+        return self.contrast(self.data)
+
+    def _load(self, data: Array, row_mass: Array) -> None:
+        self.data, self.row_mass = data, row_mass
         self.class_mass = np.add.reduceat(row_mass, self.class_starts)
         self.mass = float(self.coef.sum(0) @ self.class_mass)
         self._rows, self._row_class = self._compress()
@@ -304,45 +310,17 @@ class ContrastObjective(Objective):
         result[k:] = slopes @ np.add.reduceat(lost, self.class_starts) / 2
         return inverse @ result
 
-    def resample(self, x: Array, rng: np.random.Generator, units: bool) -> Self:
-        drawn = rng.integers(self.n_units, size=self.n_units)
-        counts = np.bincount(drawn, minlength=self.n_units)[self._units()]
+    def repeated(self, counts: Indices) -> Self:
+        counts = counts[self._units()]
         other = copy.copy(self)
-        other._load(self.data, self.contrasts * np.sqrt(counts), self.row_mass * counts)
+        other.contrasts = self.contrasts * np.sqrt(counts)
+        other._load(self.data, self.row_mass * counts)
         return other
 
     def with_noise(self, x: Array, noise: Array) -> Self:
         data = self.data.copy()
         data[-1] = x[: self.n_coef] @ data[:-1] + noise
-        contrasts = self.contrasts.copy()
-        contrasts[-1:] = self.contrast(data[-1:])
         other = copy.copy(self)
-        other._load(data, contrasts, self.row_mass)
+        other.__dict__.pop("contrasts", None)
+        other._load(data, self.row_mass)
         return other
-
-
-def sum_by(owner: Indices, rows: Array, size: int) -> Array:
-    """Sum each of ``rows`` by owner: owners by rows."""
-    return np.array([np.bincount(owner, row, size) for row in rows]).T
-
-
-def gram_matrix(rows: Array) -> Array:
-    """``rows @ rows.T``. For a few long rows, dot products beat one BLAS call."""
-    if len(rows) > 4:
-        return rows @ rows.T
-    return np.vecdot(rows[:, None], rows[None])
-
-
-def gram_roots(grams: Array) -> Array:
-    """R with R R' equal to each of a stack of semi-definite matrices."""
-    scale = np.sqrt(grams.diagonal(axis1=1, axis2=2))
-    scale = np.where(scale > 0, scale, 1.0)
-    values, vectors = np.linalg.eigh(grams / (scale[:, :, None] * scale[:, None, :]))
-    return scale[:, :, None] * vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
-
-
-def block_diagonal(upper: Array, lower: Array) -> Array:
-    k = len(upper)
-    result = np.zeros((k + len(lower),) * 2)
-    result[:k, :k], result[k:, k:] = upper, lower
-    return result

@@ -4,12 +4,21 @@ from collections.abc import Callable
 
 import numpy as np
 
+from compositelik._linalg import chunks
 from compositelik._types import Array, Indices
 from compositelik.errors import UnavailableError
 from compositelik.likelihoods.objective import Deletions
 
 # A unit with more leverage than this determines a direction by itself.
 FULL_LEVERAGE = 1 - 1e-7
+
+
+def free_span(basis: Array | None, begin: int, k: int) -> Array:
+    """Orthonormal directions in which k coefficients, from ``begin`` on, are free."""
+    if basis is None:
+        return np.eye(k)
+    vectors, values, _ = np.linalg.svd(basis[begin : begin + k], full_matrices=False)
+    return vectors[:, values > 1e-12 * values.max(initial=0)]
 
 
 def worth(shares: Array) -> float:
@@ -43,9 +52,9 @@ def enlarge_scores(
     heavy = leverage > min(max(p**4 / 1e8, 0.01), 0.5)
     enlarged = scores / (1 - np.where(heavy, 0.0, leverage) / max(p, 1))[:, None]
     blind = [np.empty((len(total), 0))]
-    chosen, step = np.flatnonzero(heavy), max(1, 4_000_000 // total.size)
-    for begin in range(0, len(chosen), step):
-        units = chosen[begin : begin + step]
+    chosen = np.flatnonzero(heavy)
+    for part in chunks(len(chosen), total.size):
+        units = chosen[part]
         values, vectors = np.linalg.eigh(whiten.T @ matrices(units) @ whiten)
         directions, alone = whiten @ vectors, values > FULL_LEVERAGE
         along = (scores[units, None, :] @ directions)[:, 0]

@@ -12,9 +12,10 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from compositelik._linalg import chunks, gram_by_group, gram_roots, is_positive_definite
 from compositelik._types import Array, Indices, Mask
 from compositelik.errors import UnavailableError
-from compositelik.likelihoods.leverage import FULL_LEVERAGE, worth
+from compositelik.likelihoods.leverage import FULL_LEVERAGE, free_span, worth
 from compositelik.likelihoods.objective import (
     ArrowMatrix,
     Deletions,
@@ -25,18 +26,6 @@ from compositelik.likelihoods.objective import (
 )
 from compositelik.structures.covariance import CovarianceStructure, Unstructured
 from compositelik.structures.domains import REAL
-
-CHUNK = 1_000_000  # numbers in a working array
-
-
-def chunks(n: int, width: int) -> Iterator[slice]:
-    step = max(1, CHUNK // max(width, 1))
-    return (slice(begin, min(begin + step, n)) for begin in range(0, n, step))
-
-
-def is_positive_definite(matrix: Array) -> bool:
-    scale = np.sqrt(matrix.diagonal())
-    return bool(np.linalg.eigvalsh(matrix / np.outer(scale, scale))[0] > 1e-12)
 
 
 def find_patterns(observed: Mask) -> tuple[Mask, Indices]:
@@ -120,7 +109,7 @@ class MultivariateObjective(Objective):
         return structure.nearest(variances)
 
     def start(self) -> Array:
-        coef = np.zeros(self.n_coef)
+        coef: Array = np.zeros(self.n_coef)
         if self.complete and self.k:
             gram = self.design.T @ self.design
             coef = np.linalg.solve(gram, self.design.T @ self.y).T.ravel()
@@ -162,11 +151,7 @@ class MultivariateObjective(Objective):
         leverage = np.zeros(self.y.shape)
         blind = [np.empty((len(x), 0))]
         for j in range(self.q if self.k else 0):
-            span = np.eye(self.k)
-            if basis is not None:
-                own = basis[j * self.k : (j + 1) * self.k]
-                vectors, values, _ = np.linalg.svd(own, full_matrices=False)
-                span = vectors[:, values > 1e-12 * values.max(initial=0)]
+            span = free_span(basis, j * self.k, self.k)
             if j == 0 or basis is not None or not self.complete:
                 design = (self.design * self.observed[:, [j]]) @ span
                 solved = design @ np.linalg.inv(design.T @ design)
@@ -183,8 +168,8 @@ class MultivariateObjective(Objective):
             (worth(leverage.sum(1)), min(worth(pairs), pairs.sum() / self.q**2)),
         )
 
-    def resample(self, x: Array, rng: np.random.Generator, units: bool) -> Self:
-        drawn = rng.integers(self.n_units, size=self.n_units)
+    def repeated(self, counts: Indices) -> Self:
+        drawn = np.repeat(np.arange(self.n_units), counts)
         other = copy.copy(self)
         other._load(self.y[drawn], self.observed[drawn], self.design[drawn])
         return other
@@ -220,14 +205,13 @@ class MultivariateObjective(Objective):
 
     def nearest_joint(self, x: Array) -> Array:
         matrix = self.split(x)[1]
-        if self.saturated or is_positive_definite(matrix):
+        if is_positive_definite(matrix):
             return x
         return np.append(x[: self.n_coef], self._admissible(self.structure, matrix))
 
     def bias(self, x: Array, basis: Array | None) -> Array:
-        fitted: float = self.k
-        if basis is not None and self.k:
-            fitted = basis[: self.n_coef].any(0).sum() / self.q
+        spans = (free_span(basis, j * self.k, self.k) for j in range(self.q))
+        fitted = np.array([span.shape[1] for span in spans])
         kept = np.sqrt(1 - fitted / np.maximum(self.observed.sum(0), fitted + 1))
         unbiased = self.structure.nearest(self.split(x)[1] / np.outer(kept, kept))
         return np.append(np.zeros(self.n_coef), x[self.n_coef :] - unbiased)
@@ -246,9 +230,7 @@ class MultivariateObjective(Objective):
         coefficient = np.where(a == b, np.sqrt(2), 2.0) / 4
 
         def blocks() -> Iterator[Array]:
-            grams = gram_by_group(self.design, index, len(patterns))
-            values, vectors = np.linalg.eigh(grams)
-            roots = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
+            roots = gram_roots(gram_by_group(self.design, index, len(patterns)))
             for rows in chunks(len(patterns) * q if self.k else 0, self.k * p):
                 which, column = np.divmod(np.arange(rows.start, rows.stop), q)
                 mask = patterns[which]
@@ -285,13 +267,6 @@ class MultivariateObjective(Objective):
         other = copy.copy(self)
         other._load(y, self.observed, self.design)
         return other
-
-
-def gram_by_group(rows: Array, index: Indices, size: int) -> Array:
-    """The Gram matrix of the rows of each group."""
-    ordered = rows if size == 1 else rows[np.argsort(index, kind="stable")]
-    parts = np.split(ordered, np.cumsum(np.bincount(index, minlength=size))[:-1])
-    return np.array([part.T @ part for part in parts])
 
 
 class SampleMoments(MultivariateObjective):

@@ -155,7 +155,7 @@ class Objective(ABC):
         """Points that may lie on a higher peak than the local maximum ``x``."""
         return []
 
-    def check_identified(self, constraints: Array) -> None:
+    def check_identified(self, constraints: Array) -> None:  # noqa: B027
         """Raise if the design cannot determine what these constraints leave free."""
 
     def equations(self) -> "Objective":
@@ -177,13 +177,19 @@ class Objective(ABC):
             (self.n_units, self.n_units),
         )
 
-    def innovation_variability(self, x: Array, corrected: bool) -> Array:
+    def innovation_variability(
+        self, x: Array, basis: Array | None, corrected: bool
+    ) -> Array:
         """J from the score's martingale increments."""
         raise UnavailableError("The data are not a time series.")
 
-    def resample(self, x: Array, rng: np.random.Generator, units: bool) -> "Objective":
-        """A bootstrap sample of whole units or, if not ``units``, of innovations."""
-        raise UnavailableError("This model cannot be resampled.")
+    def repeated(self, counts: Indices) -> "Objective":
+        """The same data and weights, with each unit taken so many times."""
+        raise UnavailableError("This model's units cannot be resampled.")
+
+    def resampled_innovations(self, x: Array, rng: np.random.Generator) -> "Objective":
+        """A series rebuilt from its innovations, drawn with replacement."""
+        raise UnavailableError("This model's innovations cannot be resampled.")
 
     def interval_scale(self, x: Array, i: int, error: float) -> Domain:
         """The scale on which the estimate of parameter ``i`` is nearly normal."""

@@ -9,14 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
+from compositelik._linalg import chunks, gram_by_group, is_positive_definite
 from compositelik._types import Array, Mask
 from compositelik.errors import UnavailableError, check_memory
 from compositelik.likelihoods.multivariate import (
     MultivariateObjective,
-    chunks,
     find_patterns,
-    gram_by_group,
-    is_positive_definite,
 )
 from compositelik.likelihoods.objective import Derivatives, check_dense
 from compositelik.structures.covariance import CovarianceStructure, Unstructured

@@ -4,13 +4,14 @@ A covariance meets only its own two variances and means, so the Hessian is spars
 """
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from compositelik._linalg import chunks
 from compositelik._types import Array, Indices, Mask
-from compositelik.likelihoods.multivariate import MultivariateObjective, chunks
+from compositelik.likelihoods.multivariate import MultivariateObjective
 from compositelik.likelihoods.objective import (
     DENSE_LIMIT,
     ArrowMatrix,
@@ -154,6 +155,7 @@ class OutcomePairs(MultivariateObjective):
             cols.append(np.tile(places, places.shape[1]).ravel())
             cells.append(part[2].ravel())
         where = np.concatenate(rows), np.concatenate(cols)
+        hessian: Any
         if size <= DENSE_LIMIT / 4:
             flat = np.bincount(where[0] * size + where[1], np.hstack(cells), size**2)
             hessian = flat.reshape(size, size)

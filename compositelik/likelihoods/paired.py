@@ -4,9 +4,10 @@ from abc import abstractmethod
 
 import numpy as np
 
+from compositelik._linalg import sum_by
 from compositelik._types import Array, Indices
 from compositelik.components.pairs import Pairs
-from compositelik.likelihoods.contrasts import ContrastObjective, sum_by
+from compositelik.likelihoods.contrasts import ContrastObjective
 from compositelik.structures.domains import Domain
 
 

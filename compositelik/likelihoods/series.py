@@ -11,35 +11,26 @@ time linear in the pairs.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.linalg.lapack import dtbtrs
 from scipy.special import chdtrc
 
+from compositelik._linalg import (
+    block_diagonal,
+    cross_products,
+    gram_matrix,
+    recur,
+    sum_by,
+)
 from compositelik._types import Array, Indices
 from compositelik.components.pairs import Pairs, markov_pairs
-from compositelik.likelihoods.contrasts import START_GRID, block_diagonal, gram_matrix
+from compositelik.likelihoods.contrasts import START_GRID
+from compositelik.likelihoods.innovations import Increments, empirical_variability
+from compositelik.likelihoods.leverage import free_span
 from compositelik.likelihoods.paired import PairedObjective
 from compositelik.structures.domains import SMALLEST_DECAY, Autocorrelation, Decay
-
-
-def recur(factor: Array, rows: Array, backward: bool = False) -> Array:
-    """Solve z_t = rows_t + factor_t z_(t-1), or its transpose, for each row."""
-    if not len(rows):
-        return rows
-    band = np.empty((len(factor), 2))
-    np.negative(factor[1:], out=band[:-1, 1])
-    trans = "T" if backward else "N"
-    return dtbtrs(band.T, rows.T, uplo="L", trans=trans, diag="U")[0].T
-
-
-def _volatility_factor(excess: Array) -> float:
-    """How far ARCH, where there is clear evidence of it, spreads a sum of squares."""
-    persistence = (excess[1:] @ excess[:-1]) / max(excess @ excess, 1e-300)
-    if persistence < 2 / np.sqrt(len(excess)):
-        return 1.0
-    return float(np.sqrt((1 + persistence) / (1 - persistence)))
 
 
 class Expansion(NamedTuple):
@@ -63,32 +54,26 @@ class SeriesObjective(PairedObjective):
     def __init__(self, data: Array, times: Array, sizes: Indices, pairs: Pairs) -> None:
         self.times, self.series_sizes, self.n_units = times, sizes, len(sizes)
         self.series_starts = np.cumsum(sizes) - sizes
-        # One series in adjacent pairs, for which slices can replace indexing.
-        n = len(times)
-        self._chain = len(pairs.first) == n - 1 and bool(
-            (pairs.first[:-1] < pairs.first[1:]).all()
-            and (pairs.second - pairs.first == 1).all()
-        )
-        self.steps = np.diff(times, prepend=times[0])
-        self.steps[self.series_starts] = 0
-        gaps = (
-            self.steps[1:] if self._chain else times[pairs.second] - times[pairs.first]
-        )
-        self._chain = self._chain and bool(gaps.min() == gaps.max())
-        steps = gaps[:1] if self._chain else np.delete(self.steps, self.series_starts)
-        self.typical_gap = float(np.median(steps))
+        gaps, distinct, steps = self._spacing(pairs)
+        self.typical_gap, shortest = float(np.median(steps)), float(distinct.min())
         # Only an odd gap shows the sign, and a fractional one has no negative root.
-        used = gaps[:1] if self._chain else gaps
-        signed = (steps == np.round(steps)).all() and (used.astype(np.int64) & 1).any()
+        signed = (steps == np.rint(steps)).all() and (distinct % 2 == 1).any()
         domain = (Autocorrelation if signed else Decay)(
-            shortest=float(used.min()), typical=max(self.typical_gap, used.min())
+            shortest=shortest, typical=max(self.typical_gap, shortest)
         )
         super().__init__(data, pairs, gaps, domain, rho_first=True)
 
-    def members(self, values: Array) -> tuple[Array, Array]:
-        if self._chain:
-            return values[..., :-1], values[..., 1:]
-        return super().members(values)
+    @cached_property
+    def steps(self) -> Array:
+        """The time since the previous observation; zero at the start of a series."""
+        steps = np.diff(self.times, prepend=self.times[0]).astype(float)
+        steps[self.series_starts] = 0
+        return steps
+
+    def _spacing(self, pairs: Pairs) -> tuple[Array, Array, Array]:
+        """The pairs' gaps, the values among them, and those between neighbours."""
+        gaps = (self.times[pairs.second] - self.times[pairs.first]).astype(float)
+        return gaps, np.unique(gaps), np.delete(self.steps, self.series_starts)
 
     def shape(self, rho: float | Array) -> tuple[Array, Array, Array]:
         h, first, second = super().shape(rho)
@@ -97,7 +82,7 @@ class SeriesObjective(PairedObjective):
 
     def candidates(self) -> Array:
         assert isinstance(self.rho_domain, Autocorrelation)
-        grid = START_GRID[START_GRID > self.rho_domain.lower]
+        grid = START_GRID[self.rho_domain.lower < START_GRID]
         size = np.abs(grid) ** (1 / self.rho_domain.typical)
         return np.sign(grid) * np.clip(size, 1e5 * SMALLEST_DECAY, 1 - 1e-13)
 
@@ -121,7 +106,7 @@ class SeriesObjective(PairedObjective):
 
     def full(self) -> "SeriesObjective":
         pairs = markov_pairs(self.series_sizes)
-        return SeriesObjective(self.data, self.times, self.series_sizes, pairs)
+        return type(self)(self.data, self.times, self.series_sizes, pairs)
 
     def marginal_variance(self, x: Array) -> Array:
         _, scale, rho = self.split(x)
@@ -158,9 +143,7 @@ class SeriesObjective(PairedObjective):
     def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
         return self._colour(x, rng.standard_normal((repetitions, self.n_obs))).T
 
-    def resample(self, x: Array, rng: np.random.Generator, units: bool) -> Self:
-        if units:
-            return super().resample(x, rng, units)
+    def resampled_innovations(self, x: Array, rng: np.random.Generator) -> Self:
         pool = self.standardized_innovations(x)
         drawn = rng.choice((pool - pool.mean()) / pool.std(), (1, self.n_obs))
         return self.with_noise(x, self._colour(x, drawn)[0])
@@ -187,13 +170,9 @@ class SeriesObjective(PairedObjective):
         for lag in range(span[felt].max(), 0, -1):
             carried = weights[:, 1:] * parts.phi[1:]
             chosen = order[bounds[lag] : bounds[lag + 1]]
-            weights = np.array(
-                [
-                    np.bincount(self.second[chosen], row[chosen], self.n_obs)
-                    for row in parts.between
-                ],
-                dtype=float,
-            )
+            weights = sum_by(
+                self.second[chosen], parts.between[:, chosen], self.n_obs
+            ).T
             weights[:, :-1] += carried
             yield lag, weights if lag > 1 else weights + parts.squares * parts.phi
 
@@ -213,32 +192,25 @@ class SeriesObjective(PairedObjective):
             + 2 * gram_matrix(parts.squares * parts.variance),
         )
 
-    def innovation_variability(self, x: Array, corrected: bool) -> Array:
-        k, n, parts = self.n_coef, self.n_obs, self._expand(x)
-        residuals = self.residuals(x, self.data)
-        innovations = self._innovations(residuals, parts.phi)
+    def _increments(self, x: Array, mean_rho: float) -> Iterator[Increments]:
+        """The score's increments, with b_t at the autocorrelation ``mean_rho``."""
+        parts, residuals = self._expand(x), self.residuals(x, self.data)
         past = np.zeros_like(parts.squares)
         for lag, weights in self._past_weights(parts):
             past[:, lag:] += weights[:, lag:] * residuals[:-lag]
-        phi = self._phi(self._cautious_rho(x)) if corrected else parts.phi
-        loadings = recur(phi, parts.linear, backward=True)
-        terms = np.empty((k + 2, n))
-        terms[:k] = loadings * innovations
-        terms[k:] = 2 * innovations * past
-        excess = innovations**2 - parts.variance
-        if corrected:
-            excess *= _volatility_factor(excess / parts.variance)
-        terms[k:] += excess * parts.squares
-        total = gram_matrix(terms)
-        if corrected:
-            # Put back the variance that fitting took out of each innovation.
-            scaled = loadings * np.sqrt(parts.variance)
-            leverage = (np.linalg.inv(gram_matrix(scaled)) @ scaled * scaled).sum(0)
-            total[:k, :k] += (scaled * leverage) @ scaled.T
-            total[k:, k:] *= n / max(n - k - 2, 1)
-        return total
+        innovations = self._innovations(residuals, parts.phi)
+        loadings = recur(self._phi(mean_rho), parts.linear, backward=True)
+        yield Increments(innovations, parts.variance, loadings, past, parts.squares)
 
-    def _cautious_rho(self, x: Array) -> float:
+    def innovation_variability(
+        self, x: Array, basis: Array | None, corrected: bool
+    ) -> Array:
+        span = free_span(basis, 0, self.n_coef)
+        mean_rho = self._cautious_rho(x, span) if corrected else x[self.i_rho]
+        stretches = self._increments(x, mean_rho)
+        return empirical_variability(stretches, self.data[:-1], span, corrected)
+
+    def _cautious_rho(self, x: Array, span: Array) -> float:
         """The autocorrelation at which to take the coefficients' variance.
 
         That variance grows like 1 / (1 - rho)^2, so intervals at the estimate are
@@ -247,13 +219,12 @@ class SeriesObjective(PairedObjective):
         what Satterthwaite's degrees of freedom would.
         """
         rho = x[self.i_rho]
-        if not self.n_coef or (rho < 0 and self.typical_gap != 1):
+        if not span.size or (rho < 0 and self.typical_gap != 1):
             return rho
         near = rho**self.typical_gap
         design = self.data[:-1]
-        lagged = np.linalg.eigvalsh(
-            (product := design[:, 1:] @ design[:, :-1].T) + product.T
-        ) / (2 * self.n_obs)
+        product = span.T @ cross_products(design[:, 1:], design[:, :-1]) @ span
+        lagged = np.linalg.eigvalsh(product + product.T) / (2 * self.n_obs)
         bias = (1 - near**2) * ((lagged - near) / (1 + near**2 - 2 * near * lagged))
         shift = max(bias.sum() + 2.4 * (1 + near), 0.0) / self.n_obs
         return (1 - (1 - near) ** 2 / (1 - near + shift)) ** (1 / self.typical_gap)

@@ -13,7 +13,7 @@ from compositelik.base.timeline import TIME_INDEXES, Timeline, positions_in_grou
 from compositelik.components.pairs import chosen_pairs, lagged_pairs, read_pairs
 from compositelik.components.weights import check_weights
 from compositelik.errors import check_count
-from compositelik.likelihoods.series import SeriesObjective
+from compositelik.likelihoods.regular_series import series_objective
 from compositelik.structures.domains import Decay
 
 
@@ -121,6 +121,7 @@ class PairwiseAR1(CompositeLikelihoodModel):
             )
         self._timeline = timeline = Timeline(sample, options["time_step"])
         cells, sizes = timeline.cells, timeline.sizes
+        position = sample.counting(len(cells))
         y, exog = sample.endog, sample.exog
         if not timeline.in_order:
             y, exog = y[cells], exog.T.take(cells, axis=1).T
@@ -134,7 +135,7 @@ class PairwiseAR1(CompositeLikelihoodModel):
         description = Description(facts)
         if options["pairs"] is None:
             weights = check_weights(options["weights"], (max_lag,), "one for each lag")
-            pairs = lagged_pairs(sizes, max_lag, weights)
+            pairs = lagged_pairs(position, sizes, max_lag, weights)
             if max_lag == 1:
                 facts["Components"] = "pairwise, adjacent"
             if weights is not None:
@@ -148,17 +149,17 @@ class PairwiseAR1(CompositeLikelihoodModel):
             )
             facts["Components"] = "pairwise"
             description.describe_pairs(pairs, len(cells))
-        objective = SeriesObjective(data, timeline.counts, sizes, pairs)
+        objective = series_objective(data, timeline.counts, sizes, pairs)
         if isinstance(objective.rho_domain, Decay):
             description.notes.append(
-                "The gaps in time are fractional or all even, so ar.L1 is kept positive."
+                "The time gaps are fractional or all even, so ar.L1 is kept positive."
             )
         self._setup(
             sample,
             options,
             objective,
             coordinates,
-            Layout(cells, np.arange(len(cells)), cells, len(sample.endog)),
+            Layout(cells, position, cells, len(sample.endog)),
             [*sample.exog_names, "ar.L1", "sigma2"],
             spans_constant(data[:-1]),
             description,

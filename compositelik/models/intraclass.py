@@ -160,7 +160,7 @@ class IntraclassPairwise(CompositeLikelihoodModel):
                 weights = size_weights(sizes, pilot, components, margin)
                 facts["Weights"] = "adaptive"
                 description.notes.append(
-                    f"Weights adapt to group size, at a pilot correlation of {pilot:.3f}."
+                    f"Weights adapt to group size, at a pilot rho of {pilot:.3f}."
                 )
             objective = ClusterObjective(data, sizes, components, margin, weights)
         names = ["sigma2"] if components == "independence" else ["sigma2", "rho"]

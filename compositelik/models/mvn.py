@@ -205,10 +205,11 @@ def _check_pairs(
     anywhere = np.full(len(structure.names), 0.5)
     reach = informed @ abs(structure.jacobian(anywhere))
     if not reach.all():
+        lost = listing(structure.names[i] for i in np.flatnonzero(reach == 0))
         raise ValueError(
-            f"{listing(structure.names[i] for i in np.flatnonzero(reach == 0))} cannot be "
-            "identified: no row of endog has both outcomes of such a pair, or its "
-            "weight is zero. Leave an outcome out, or use a simpler cov_struct."
+            f"{lost} cannot be identified: no row of endog has both outcomes of such a "
+            "pair, or its weight is zero. Leave an outcome out, or use a simpler "
+            "cov_struct."
         )
     if isinstance(structure, Unstructured):
         squares = (y * y).T @ observed if len(present) > 1 else (y * y).sum(0)[:, None]
@@ -217,6 +218,6 @@ def _check_pairs(
         if (pairs := np.argwhere(np.tril(perfect & (counts > 1), -1))).size:
             names = [tuple(structure.outcomes[j] for j in pair) for pair in pairs[:7]]
             raise ValueError(
-                f"endog has perfectly correlated columns, given exog: {listing(names)}. "
+                f"endog has perfectly correlated columns given exog: {listing(names)}. "
                 "Leave one of each pair out, or use more rows."
             )

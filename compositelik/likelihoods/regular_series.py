@@ -1,0 +1,91 @@
+"""One evenly spaced series in adjacent pairs: closed forms that spare memory."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from compositelik._linalg import (
+    STRETCH,
+    cross_products,
+    gram_matrix,
+    gram_roots,
+    recur,
+)
+from compositelik._types import Array, Indices
+from compositelik.components.pairs import Pairs
+from compositelik.likelihoods.innovations import Increments
+from compositelik.likelihoods.series import SeriesObjective
+
+
+def series_objective(
+    data: Array, times: Array, sizes: Indices, pairs: Pairs
+) -> SeriesObjective:
+    """The fastest objective that suits these pairs."""
+    regular = pairs.adjacent and len(sizes) == 1
+    # Distinct whole times that span n - 1 need no further look.
+    consecutive = times.dtype.kind == "i" and times[-1] - times[0] == len(times) - 1
+    regular = regular and (consecutive or np.ptp(np.diff(times)) == 0)
+    return (RegularSeries if regular else SeriesObjective)(data, times, sizes, pairs)
+
+
+class RegularSeries(SeriesObjective):
+    """It replaces the evaluation only; the tests hold it to ``SeriesObjective``."""
+
+    def _spacing(self, pairs: Pairs) -> tuple[Array, Array, Array]:
+        gap = np.array([self.times[1] - self.times[0]], dtype=float)
+        return np.broadcast_to(gap, len(pairs.first)), gap, gap
+
+    def members(self, values: Array) -> tuple[Array, Array]:
+        return values[..., :-1], values[..., 1:]
+
+    def _compress(self) -> tuple[Array, Indices]:
+        left, right = self.members(self.data)
+        own = (gram_matrix(left) + gram_matrix(right)) / 2
+        between = cross_products(left, right)
+        between = (between + between.T) / 2
+        grams = [own + between, own - between]
+        if len(self.margin):  # the inner observations, in the full likelihood
+            grams.append(gram_matrix(self.data[:, 1:-1]))
+        roots, width = gram_roots(np.array(grams)), len(self.data)
+        return np.hstack(list(roots)), np.repeat(np.arange(len(grams)), width)
+
+    def _entries(self, by_class: Array) -> tuple[Array, Array]:
+        """What one pair adds to the diagonal of a quadratic form, and beside it."""
+        sums, differences = by_class[..., :1], by_class[..., 1:2]
+        return (sums + differences) / 2, (sums - differences) / 2
+
+    def _increments(self, x: Array, mean_rho: float) -> Iterator[Increments]:
+        n, design = self.n_obs, self.data[:-1]
+        phi, mean_phi = x[self.i_rho] ** self.gaps[0], mean_rho ** self.gaps[0]
+        total = self.marginal_variance(x)[0]
+        precision, slopes = self.precision_derivatives(x)
+        w_own, w_between = self._entries(precision)
+        own, between = self._entries(slopes / -2)
+        # g_t is steady but for the first observation and the last few.
+        steady = 2 * (own + between * phi) / (1 - phi * phi)
+        tail = int(40 / -np.log(max(phi * phi, 1e-17))) + 1
+        inner = [*range(1, n - tail, STRETCH), n - tail] if n > 2 * tail + 1000 else []
+        carried: Array = np.zeros(len(design))
+        for end, begin in pairwise([n, *inner[::-1], 0]):
+            before, after = max(begin - 1, 0), min(end + 1, n)
+            linear = design[:, begin:end] * (2 * w_own)
+            linear[:, [0] * (begin == 0) + [-1] * (end == n)] /= 2
+            linear[:, begin == 0 :] += w_between * design[:, before : end - 1]
+            linear[:, : after - begin - 1] += w_between * design[:, begin + 1 : after]
+            linear[:, -1] += mean_phi * carried
+            loadings = recur(np.full(end - begin, mean_phi), linear, backward=True)
+            carried = loadings[:, 0]
+
+            residuals = self.residuals(x, self.data[:, before:end])
+            squares, variance = steady, np.array([total * (1 - phi * phi)])
+            if end == n:
+                decay = (phi * phi) ** np.arange(n - 1.0 - begin, -1, -1)
+                squares = steady + (own - steady) * decay
+            if begin == 0:
+                residuals = np.append(0.0, residuals)
+                squares = squares - own * np.eye(1, end)
+                variance = np.append(total, np.repeat(variance, end - 1))
+            past = (between + squares * phi) * residuals[:-1]
+            innovations = residuals[1:] - phi * residuals[:-1]
+            yield Increments(innovations, variance, loadings, past, squares)
