@@ -11,8 +11,10 @@ import tempfile
 import time
 import tracemalloc
 import warnings
+from functools import partial
 from pathlib import Path
 
+import designs
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
@@ -135,6 +137,31 @@ def small(rng):
     )
 
 
+def inference(rng):
+    """Each call's time as a multiple of one fit, from arrays to standard errors."""
+    for name, draw in [
+        ("20 clusters of 5", partial(designs.clusters, sizes=[5] * 20)),
+        ("20,000 clusters of 10", partial(designs.clusters, sizes=[10] * 20_000)),
+        ("A series of 200", designs.series),
+        ("A series of 100,000", partial(designs.series, n=100_000)),
+        ("MVN, 50 x 3", partial(designs.outcomes, n=50)),
+    ]:
+        model, _ = draw(rng)
+        fit, names = model.fit(), model.param_names
+        once = seconds(lambda m=model: m._with_endog(m.endog).fit().bse, 0.5)
+        null = names[-1], fit.params[-1] + 2 * fit.bse[-1]
+        for call, work, count in [
+            ("ratio test", partial(fit.lr_test, dict([null])), 1),
+            (
+                "one profile interval",
+                partial(fit.conf_int, method="profile"),
+                len(names),
+            ),
+            ("expansion", partial(fit.signed_root_test, *null, "expansion"), 1),
+        ]:
+            report(f"{name}, {call}", seconds(work, 0.5) / count, "one fit", once)
+
+
 def wide(rng):
     y = rng.normal(size=(10_000, 200)) + rng.normal(size=(10_000, 1))
     gappy = np.where(rng.random(y.shape) < 0.1, np.nan, y)
@@ -158,6 +185,6 @@ if __name__ == "__main__":
     print("| Work | compositelik, ms | Peer | Peer, ms | Peer / ours |")
     print("|---|---|---|---|---|")
     with threadpool_limits(1):
-        for job in (series, clusters, small, wide):
+        for job in (series, clusters, small, wide, inference):
             if job.__name__ in (sys.argv[1:] or [job.__name__]):
                 job(np.random.default_rng(0))

@@ -4,7 +4,9 @@ from statsmodels.iolib.smpickle import load_pickle as load
 
 from compositelik.base.comparison import Efficiency, MLEResults
 from compositelik.base.model import CompositeLikelihoodModel
+from compositelik.base.nesting import compare
 from compositelik.base.results import CompositeLikelihoodResults
+from compositelik.base.study import efficiency_curve, simulation_study
 from compositelik.base.tables import summary_col
 from compositelik.errors import (
     BoundaryWarning,
@@ -12,6 +14,14 @@ from compositelik.errors import (
     StandardErrorWarning,
     UnavailableError,
 )
+from compositelik.graphics.plots import (
+    plot_diagnostics,
+    plot_efficiency,
+    plot_ellipses,
+    plot_profile,
+)
+from compositelik.inference.ratio import TestResult
+from compositelik.inference.signed_root import SignedRootResult
 from compositelik.models.ar1 import PairwiseAR1
 from compositelik.models.intraclass import IntraclassPairwise
 from compositelik.models.mvn import PseudoLikelihoodMVN
@@ -28,8 +38,17 @@ __all__ = [
     "MLEResults",
     "PairwiseAR1",
     "PseudoLikelihoodMVN",
+    "SignedRootResult",
     "StandardErrorWarning",
+    "TestResult",
     "UnavailableError",
+    "compare",
+    "efficiency_curve",
     "load",
+    "plot_diagnostics",
+    "plot_efficiency",
+    "plot_ellipses",
+    "plot_profile",
+    "simulation_study",
     "summary_col",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 
-from compositelik._types import Array, Indices
+from compositelik._types import Array, Indices, Mask
 
 # A stretch of a series this long stays in cache, and needs no fresh memory.
 STRETCH = 8192
@@ -70,3 +70,16 @@ def recur(factor: Array, rows: Array, backward: bool = False) -> Array:
         np.negative(factor[1:], out=band[:-1, 1])
         rows = dtbtrs(band.T, rows.T, "L", "T" if backward else "N", "U")[0].T
     return rows
+
+
+def padded_precisions(matrix: Array, subsets: Mask) -> tuple[Array, Array]:
+    """Inverses of the blocks on ``subsets``, padded with zeros, and log |2 pi block|.
+
+    Leading axes of ``matrix`` come before the axis of the subsets.
+    """
+    scale = np.sqrt(matrix.diagonal(axis1=-2, axis2=-1))
+    outer = scale[..., None, :, None] * scale[..., None, None, :]
+    both = subsets[:, :, None] & subsets[:, None, :]
+    blocks = np.where(both, matrix[..., None, :, :] / outer, np.eye(subsets.shape[1]))
+    log_det = np.linalg.slogdet(blocks)[1] + np.log(2 * np.pi * scale**2) @ subsets.T
+    return np.linalg.inv(blocks) * both / outer, log_det

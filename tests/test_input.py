@@ -299,3 +299,53 @@ def test_pairs_count_the_rows_as_given():
     expected = study.fit(data[usable], pairs=renumbered)
     assert_same_fit(study.fit(data, pairs=pairs), expected)
     assert_same_fit(study.fit(study.data, pairs=pairs, subset=usable), expected)
+
+
+@pytest.mark.parametrize("right", ["local", "I(x - local / 2)", "table['z']", "matrix"])
+def test_local_variables_follow_their_rows(engine, right):
+    data = (
+        with_holes(STUDIES["series"].data)
+        .fillna({"z": 0})
+        .sample(frac=1, random_state=0)
+    )
+    scope = {"local": data["z"], "table": data, "matrix": data[["z"]].to_numpy()}
+    keep = data["x"] > 1
+    model = STUDIES["series"].model(data, right, eval_env=scope, subset=keep)
+    expected = data["x"] - data["z"] / 2 if "I(" in right else data["z"]
+    assert_allclose(model.exog[:, 1], expected[keep])
+    with pytest.raises(ValueError, match="index of local differs"):
+        STUDIES["series"].model(
+            data, "local", eval_env={"local": data["z"].sort_index()}
+        )
+
+
+def test_new_data_replace_a_local_variable(engine):
+    fit = STUDIES["series"].fit(right="local", eval_env={"local": np.arange(120.0)})
+    assert_allclose(fit.predict({"local": [0]}), fit.params["Intercept"])
+
+
+def test_centring_one_term_leaves_a_lag_alone(engine):
+    study, data = STUDIES["series"], with_holes(STUDIES["series"].data)
+    plain, centred = (study.fit(data, f"x.shift(1) + {z}") for z in ("z", "center(z)"))
+    assert_allclose(plain.params[1:], centred.params[1:], rtol=1e-7)
+
+
+def test_text_columns_stay_text_in_expressions(engine):
+    study = STUDIES["intraclass"]
+    model = study.model(right="kind.map(dict(a=1, b=2, c=4))")
+    assert_allclose(model.exog[:, 1], study.data["kind"].map({"a": 1, "b": 2, "c": 4}))
+    assert len(study.model(right="I(kind > 'a')").exog_names) == 2
+    doses = study.data.assign(dose=[f"{500 * int(x):,}" for x in study.data["x"] % 4])
+    for right in ("dose", "Q('dose')", "(dose + x):z"):
+        with pytest.warns(cl.DataWarning, match="numbers as text"):
+            study.model(doses, right)
+    assert len(study.model(doses, "C(dose)").exog_names) == 4
+
+
+def test_ambiguous_labels_are_refused(study):
+    fit = study.fit()
+    renamed = fit.params.rename({fit.params.index[0]: "constant"})
+    with pytest.raises(ValueError, match="names 'constant'"):
+        fit.model.loglike(renamed[::-1])
+    with pytest.raises(ValueError, match="Make it boolean"):
+        study.model(subset=(study.data["x"] > 3).astype(int))

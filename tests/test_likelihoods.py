@@ -8,6 +8,8 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import compositelik as cl
 
+pytestmark = pytest.mark.filterwarnings("ignore:Too few observations are close")
+
 
 def close(actual, expected, tolerance):
     assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())

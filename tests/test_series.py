@@ -1,9 +1,12 @@
 """Times, gaps and forecasts."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from statsmodels.tsa.api import ARIMA
 from studies import STUDIES, assert_same_fit
 
@@ -36,6 +39,7 @@ def time_step(results):
         (calendar("MS"), "1 month"),
         (calendar("ME"), "1 month"),
         (calendar("BME"), "1 month"),
+        (calendar("BMS"), "1 month"),
         (calendar("MS") + pd.Timedelta(days=14), "1 month"),
         (calendar("QE"), "1 quarter"),
         (calendar("YS"), "1 year"),
@@ -50,8 +54,7 @@ def test_calendar_steps(times, step):
     results = cl.PairwiseAR1(pd.Series(Y), time=times[STEPS]).fit()
     assert_same_fit(results, cl.PairwiseAR1(Y, time=STEPS).fit())
     assert time_step(results) == step
-    if times.dtype.kind != "M" or times.freqstr != "BME":
-        assert list(results.forecast(9).index) == list(times[STEPS[-1] + 1 :][:9])
+    assert list(results.forecast(9).index) == list(times[STEPS[-1] + 1 :][:9])
 
 
 @pytest.mark.parametrize(
@@ -181,3 +184,69 @@ def test_a_panel_forecasts_each_series():
     for group, last in DATA.groupby("g").last().iterrows():
         expected = mean + a**2 * (last["y"] - mean)
         assert_allclose(forecast[group, last["t"] + 2], expected)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda t: pd.Index(t.date),
+        lambda t: t.strftime("%Y-%m-%d"),
+        lambda t: t.astype("timestamp[s][pyarrow]"),
+        lambda t: t.tz_localize("Europe/Berlin").astype(str),
+        lambda t: pd.MultiIndex.from_arrays([t, np.zeros(len(t))]),
+    ],
+)
+def test_dates_in_any_index_are_the_time(convert):
+    series = pd.Series(Y, convert(calendar("D")[STEPS])).sample(frac=1, random_state=0)
+    assert_same_fit(cl.PairwiseAR1(series).fit(), cl.PairwiseAR1(Y, time=STEPS).fit())
+
+
+def test_an_index_that_may_be_the_time_is_questioned():
+    with pytest.raises(ValueError, match="index 't' has gaps"):
+        cl.PairwiseAR1(DATA.set_index("t")["y"])
+    with pytest.raises(ValueError, match="index 't' has gaps"):
+        cl.PairwiseAR1.from_formula("y ~ 1", DATA.set_index(["g", "t"]), groups="g")
+
+
+@pytest.mark.parametrize("missing", ["none", "drop"])
+def test_unobserved_rows_keep_their_time(missing):
+    series = pd.Series(Y, calendar("D")[:120])
+    series[(series.index.day_of_week > 4) | (np.arange(120) > 116)] = np.nan
+    fit = cl.PairwiseAR1(series, missing=missing).fit()
+    assert_same_fit(fit, cl.PairwiseAR1(series.to_numpy()).fit())
+    assert fit.forecast().index[0] == calendar("D")[120]
+
+
+def test_rounded_decimal_years_and_third_fridays():
+    y = Y * (-1) ** STEPS
+    expected, years = cl.PairwiseAR1(y, time=STEPS).fit(), 1990 + STEPS / 12
+    for time in (years.astype("float32"), years.round(3)):
+        assert_same_fit(cl.PairwiseAR1(y, time=time, time_step=1 / 12).fit(), expected)
+    assert_same_fit(cl.PairwiseAR1(y, time=calendar("WOM-3FRI")[STEPS]).fit(), expected)
+
+
+def test_future_regressors_are_matched_by_label():
+    data = DATA.assign(t=calendar("D")[STEPS])
+    fit, future = STUDIES["series"].fit(data, "x"), calendar("D")[STEPS[-1] + 1 :]
+    new = pd.DataFrame({"x": [1.0, 5.0]}, future[:2])
+    assert fit.forecast(2, new[::-1]).equals(fit.forecast(2, {"x": [1.0, 5.0]}))
+    with pytest.raises(ValueError, match="no single row"):
+        fit.forecast(2, new.set_axis(future[1:3]))
+    panel, new = STUDIES["panel"].fit(right="x"), DATA.groupby("g").last().reset_index()
+    assert panel.forecast(1, new[::-1]).equals(panel.forecast(1, new[["x"]]))
+    with pytest.raises(ValueError, match="use forecast"):
+        cl.PairwiseAR1(Y).fit().predict([120, 121])
+
+
+def test_few_close_pairs_warn_and_the_ratio_test_holds():
+    rejected = 0
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        time = np.cumsum(
+            np.where(np.arange(100) % 25 == 1, 1, rng.integers(20, 60, 100))
+        )
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            fit = cl.PairwiseAR1(rng.normal(size=100), time=time).fit()
+        assert "Too few observations are close" in str(caught[0].message)
+        rejected += fit.lr_test("ar.L1 = 0").pvalue < 0.05
+    assert rejected < stats.binom.isf(0.01, 200, 0.05)

@@ -214,7 +214,6 @@ def test_many_parameters_need_no_dense_matrix(monkeypatch, missing):
     for module in (
         "base.uncertainty",
         "base.comparison",
-        "inference.sandwich",
         "inference.variability",
         "likelihoods.outcome_pairs",
     ):
@@ -230,3 +229,24 @@ def test_default_coverage(name):
     found = np.concatenate(list(measure_coverage(design, 1000).values()))
     assert found.min() > 92
     assert found.max() < 98
+
+
+@pytest.mark.parametrize("components", ["pairwise_conditional", "full_conditional"])
+def test_nearly_collinear_outcomes(components):
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=(50, 1)) + 0.001 * rng.normal(size=(50, 4))
+    fit = cl.PseudoLikelihoodMVN(y, components=components).fit()
+    assert_allclose(fit.bse[:4], y.std(0, ddof=1) / np.sqrt(50))
+    assert_allclose(fit.mle.bse[4], fit.params[4] * np.sqrt(2 / 50))
+    y = y + 0.01 * rng.normal(size=y.shape)
+    y[:5, 0] = np.nan
+    errors = cl.PseudoLikelihoodMVN(y, components="pairwise").fit().bse
+    assert_allclose(errors[:4], fit.bse[:4], rtol=0.05)
+
+
+def test_fixed_effects_leave_no_mle_but_a_summary():
+    model = STUDIES["intraclass"].model(right="x + C(g)", components="independence")
+    with pytest.warns(cl.StandardErrorWarning, match="withheld"):
+        fit = model.fit()
+    assert fit.bse["x"] > 0
+    assert "no MLE" in str(fit.summary())

@@ -254,7 +254,8 @@ def test_estimates_load_without_the_formulas_function(tmp_path):
     script = (
         "import sys, compositelik as cl, statsmodels.datasets.nile as nile\n"
         "def shrink(x): return x / 100\n"
-        "model = cl.PairwiseAR1.from_formula('volume ~ shrink(year)', nile.load().data)\n"
+        "data = nile.load().data\n"
+        "model = cl.PairwiseAR1.from_formula('volume ~ shrink(year)', data)\n"
         "model.fit().save(sys.argv[1])"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "fit"], check=True)

@@ -70,7 +70,11 @@ def read_times(time: Any) -> Times:
                 f"{listing(text[dates.isna()].unique(), 4)}. Convert it with "
                 "pandas.to_datetime(..., format=...) or pandas.to_numeric."
             )
-        index = dates.tz_localize(None)
+        # With offsets from UTC, daily data keep whole days on the wall clock.
+        local = text.str.replace(r"(?<=\d:\d\d)(Z|[-+]\d\d:?\d\d)$", "", regex=True)
+        local = pd.to_datetime(local, format="ISO8601", utc=True)
+        daily = (local - local.normalize()).nunique() == 1
+        index = (local if daily else dates).tz_localize(None)
     if index.tz is None:
         return Times(index.to_numpy())
     # Daily data keep whole days across a change to summer time.
@@ -85,6 +89,16 @@ def _calendar(dates: np.ndarray) -> tuple[Indices, Indices, Indices]:
     months, days = dates.astype("M8[M]"), dates.astype("M8[D]")
     since, until = (days - months) // DAY, (months + 1 - days) // DAY - 1
     return months.astype(np.int64), since, until
+
+
+def _days_of(months: np.ndarray) -> dict[str, np.ndarray]:
+    first, last = months.astype("M8[D]"), (months + 1).astype("M8[D]") - DAY
+    return {
+        "last": last,
+        "first": first,
+        "last working": np.busday_offset(last, 0, "backward"),
+        "first working": np.busday_offset(first, 0, "forward"),
+    }
 
 
 def _plural(count: Any, unit: str) -> str:
@@ -128,7 +142,7 @@ class MonthStep(Step):
     """Whole months; or, unless ``aligned``, months and their fractions."""
 
     aligned: bool = True
-    month_end: bool = False
+    day: str = "same"  # or a key of _days_of
 
     def __str__(self) -> str:
         name = next(n for n, months in MONTHS.items() if not self.size % months)
@@ -142,18 +156,22 @@ class MonthStep(Step):
     def after(self, times: np.ndarray, steps: Indices) -> np.ndarray:
         month = times.astype("M8[M]") + steps * self.size
         last = _calendar(month)[2]
-        day = last if self.month_end else np.minimum(_calendar(times)[1], last)
-        return month + day * DAY + (times - times.astype("M8[D]"))
+        same = month + np.minimum(_calendar(times)[1], last) * DAY
+        return _days_of(month).get(self.day, same) + (times - times.astype("M8[D]"))
 
 
 def _months(times: np.ndarray, same: Mask, size: int | None = None) -> MonthStep:
-    """Monthly steps. Dates up to three days off, as on business days, are aligned."""
+    """Monthly steps. Dates may drift by under a week, as third Fridays do."""
     month, since, until = _calendar(times)
     first = np.maximum.accumulate(np.append(0, ~same * np.arange(1, len(times))))
-    near = [(np.abs(day - day[first]) <= 3).all() for day in (since, until)]
+    near = [(np.abs(day - day[first]) <= 6).all() for day in (since, until)]
     gaps = np.diff(month)[same]
     aligned = bool(any(near) and gaps.min() > 0)
-    return MonthStep(size or int(np.gcd.reduce(gaps)), aligned, not until.any())
+    rules = _days_of(times.astype("M8[M]")).items()
+    day = next(
+        (k for k, days in rules if (days == times.astype("M8[D]")).all()), "same"
+    )
+    return MonthStep(size or int(np.gcd.reduce(gaps)), aligned, day)
 
 
 def _coarsest_step(times: np.ndarray, same: Mask) -> Step:
@@ -163,7 +181,7 @@ def _coarsest_step(times: np.ndarray, same: Mask) -> Step:
         months = _months(times, same)
         _, since, until = _calendar(times)
         exact = any(not np.diff(day)[same].any() for day in (since, until))
-        if months.aligned and (exact or common < 7 * DAY):
+        if months.aligned and (exact or common <= 7 * DAY):
             return months
     if times.dtype.kind == "M" and not common % DAY and common % (7 * DAY):
         days = times.astype("M8[D]")
@@ -232,10 +250,16 @@ def choose_step(time_step: Any, times: np.ndarray, same: Mask) -> Step:
     return Step(size)
 
 
-def snap_to_whole_steps(counts: Array, same: Mask) -> Array:
-    """Remove the rounding error from times such as 1990.1 with a step of 0.1."""
+def snap_to_whole_steps(counts: Array, same: Mask, rounded: bool) -> Array:
+    """Remove the rounding error from gaps that are whole steps.
+
+    ``rounded`` allows for decimals as typed, such as 1990.083 with a step of 1/12.
+    """
     gaps = np.diff(counts) * same
     whole = np.round(gaps)
-    if (np.abs(gaps - whole) < 1e-6 * np.minimum(whole, 1) + ~same).all():
+    if (
+        np.abs(gaps - whole)
+        < (0.02 if rounded else 1e-6) * np.minimum(whole, 1) + ~same
+    ).all():
         return np.append(0.0, np.cumsum(whole))
     return counts

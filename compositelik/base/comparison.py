@@ -86,6 +86,15 @@ class MLEResults:
     llf: float
     aic: float
     param_names: list[str]
+    _cov: Array | None
+
+    def cov_params(self) -> Any:
+        """The inverse of the observed information."""
+        if self._cov is None:
+            raise UnavailableError("There are too many parameters; use bse.")
+        if isinstance(self.params, pd.Series):
+            return pd.DataFrame(self._cov, self.param_names, self.param_names)
+        return self._cov.copy()
 
     def __repr__(self) -> str:
         table = pd.DataFrame({"mle": self.params, "mle_se": self.bse}, self.param_names)
@@ -104,11 +113,14 @@ def fit_mle(model: Any, fit: Maximum, constraints: Constraints) -> dict[str, Any
         raise UnavailableError(
             "The full likelihood has no maximum inside the parameters' domain."
         )
-    if size > DENSE_LIMIT and full.start_is_exact and not constraints:
-        equations = Maximum(full.equations(), found.x, working)
-        variances = Sandwich(equations, "model", {}).variances(coordinates.push)
+    cov = None
+    if full.start_is_exact and not constraints:
+        exact = Sandwich(Maximum(full.equations(), found.x, working), "model", {})
+        variances = exact.variances(coordinates.push)
+        cov = coordinates.natural_cov(exact.matrix) if size <= DENSE_LIMIT else None
     else:
-        variances = coordinates.natural_cov(found.bread.solve(np.eye(size))).diagonal()
+        cov = coordinates.natural_cov(found.bread.solve(np.eye(size)))
+        variances = cov.diagonal()
     params = coordinates.to_natural(found.x)
     fixed, point = fixed_values(widen(constraints, objective, size))
     errors = np.sqrt(np.where(fixed, 0.0, variances))
@@ -119,4 +131,5 @@ def fit_mle(model: Any, fit: Maximum, constraints: Constraints) -> dict[str, Any
         "llf": found.value,
         "aic": 2 * (size - len(constraints) - found.value),
         "param_names": model._full_names(),
+        "_cov": cov,
     }

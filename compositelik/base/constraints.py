@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import patsy
-from scipy import linalg
 
 from compositelik._types import Array, Mask
 from compositelik.base.design import Coordinates
@@ -26,7 +25,12 @@ def positions(wanted: Sequence[Any], names: list[str], argument: str) -> list[in
 
 def read_params(params: Any, names: list[str], argument: str = "params") -> Array:
     """A vector in the order of ``names``, from a vector or from values by name."""
-    named = isinstance(params, pd.Series) and set(params.index) == set(names)
+    known = set(names)
+    # Labels count unless those that match already stand in their places.
+    named = isinstance(params, pd.Series) and any(
+        label != name and label in known
+        for label, name in zip(params.index, names, strict=False)
+    )
     if named or isinstance(params, Mapping):
         positions(list(params.keys()), names, argument)
         if absent := [name for name in names if name not in params]:
@@ -69,8 +73,13 @@ def independent(constraints: Constraints) -> Constraints:
     size = np.abs(constraints.matrix).max(1)
     size[size == 0] = 1.0
     rows, values = constraints.matrix / size[:, None], constraints.values / size
-    triangle, order = linalg.qr(rows.T, mode="r", pivoting=True)
-    keep = np.sort(order[: np.count_nonzero(np.abs(triangle.diagonal()) > 1e-13)])
+    keep: list[int] = []
+    span = np.empty((0, rows.shape[1]))
+    for i, row in enumerate(rows):  # in order, so that earlier rows are the ones kept
+        for _ in range(2):
+            row = row - span @ row @ span
+        if (length := np.linalg.norm(row)) > 1e-13:
+            keep, span = [*keep, i], np.vstack([span, row / length])
     if len(keep) < len(rows):
         point = np.linalg.lstsq(rows[keep], values[keep])[0]
         if not np.allclose(rows @ point, values, atol=1e-12 * np.abs(values).max()):

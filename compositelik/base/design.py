@@ -48,6 +48,10 @@ class Coordinates:
         shifted[: len(self.origin)] -= self.origin
         return self._times(self.inverse, shifted)
 
+    def origin_in_working(self) -> Array:
+        """The origin's coefficients on the orthonormal design."""
+        return self._times(self.inverse, self.origin)
+
     def working_rows(self, rows: Array) -> Array:
         """Linear functions of the natural parameters, as functions of x."""
         return self._times(self.block.T, rows.T).T
@@ -96,6 +100,11 @@ def _remove_fit(y: Array, design: Array, name: str, out: Array) -> Array:
         raise ValueError(
             f"endog {name!r} is constant, so its variance cannot be estimated. "
             "Check that it is the right column."
+        )
+    if not 1e-60 < high - low < 1e60:
+        raise ValueError(
+            f"endog {name!r} spans {high - low:.3g}, too extreme for the fourth powers "
+            "that standard errors need. Change its unit."
         )
     coef = np.linalg.solve(gram_matrix(design), design @ y)
     np.subtract(y, np.dot(coef, design, out=out), out=out)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from compositelik._types import Array
+from compositelik.base.intake import PANDAS
 from compositelik.base.prediction import read_exog
 from compositelik.base.results import CompositeLikelihoodResults
 from compositelik.errors import check_count, check_level, listing
@@ -59,6 +60,41 @@ class ForecastResults:
         return limits if self._labelled else limits.to_numpy()
 
 
+def _match_rows(exog: Any, horizon: pd.Index, labels: pd.Index | None) -> Any:
+    """The rows of ``exog`` for each forecast, if its dates or groups say which."""
+    if not isinstance(exog, PANDAS):
+        return slice(None)
+    index, times = exog.index, horizon.get_level_values(-1)
+    dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) and type(
+        index
+    ) is type(times)
+    if index.nlevels == horizon.nlevels == 2:
+        keys, wanted = index, horizon
+    elif labels is not None and labels.name in getattr(exog, "columns", ()):
+        if dated:
+            keys, wanted = (
+                pd.MultiIndex.from_arrays([exog[labels.name], index]),
+                horizon,
+            )
+        else:
+            groups = exog[labels.name], pd.Series(horizon.get_level_values(0))
+            keys, wanted = (
+                pd.MultiIndex.from_arrays([g, g.groupby(g.to_numpy()).cumcount()])
+                for g in groups
+            )
+    elif dated:
+        keys, wanted = index, times
+    else:
+        return slice(None)
+    rows = keys.get_indexer(wanted) if keys.is_unique else np.full(len(wanted), -1)
+    if (rows < 0).any():
+        raise ValueError(
+            f"exog is labelled, but has no single row for "
+            f"{listing(horizon[rows < 0])}. Correct its index, or drop it."
+        )
+    return rows
+
+
 class SeriesResults(CompositeLikelihoodResults):
     """The results of ``PairwiseAR1``, which add forecasts."""
 
@@ -71,7 +107,8 @@ class SeriesResults(CompositeLikelihoodResults):
             How many time steps ahead.
         exog : DataFrame or array_like, optional
             The future regressors, as for ``predict``; needed unless the mean is
-            constant. For a panel, ``steps`` rows for each series in the order of
+            constant. Dates in its index, and a column of groups, are matched.
+            Otherwise a panel takes ``steps`` rows for each series in the order of
             the sorted labels, or ``steps`` rows for all.
 
         Returns
@@ -83,6 +120,7 @@ class SeriesResults(CompositeLikelihoodResults):
         last, ahead, index = model._timeline.horizon(check_count("steps", steps))
         if exog is not None:
             design = read_exog(model, exog, transform=True)[0]
+            design = design[_match_rows(exog, index, model._timeline.labels)]
         elif (varying := np.ptp(model.exog, axis=0) > 0).any():
             names = listing(np.array(model.exog_names)[varying].tolist())
             raise ValueError(f"A forecast needs exog, the future values of {names}.")

@@ -19,8 +19,13 @@ import patsy
 from statsmodels.formula import handle_formula_data
 
 from compositelik._types import Array, Mask
-from compositelik.base.intake import as_floats, warn_of_lookalikes
-from compositelik.errors import UnavailableError, listing
+from compositelik.base.intake import (
+    PANDAS,
+    as_floats,
+    check_alignment,
+    warn_of_lookalikes,
+)
+from compositelik.errors import DataWarning, UnavailableError, listing, warn
 
 ROW = "compositelik_row"
 # Transforms that learn from the rows they see.
@@ -83,7 +88,7 @@ def _tidy(column: pd.Series) -> pd.Series:
 
 
 def _check_factor(name: str, column: pd.Series) -> None:
-    """Refuse a column that would silently become a dummy for every value."""
+    """Question a column that would silently become a dummy for every value."""
     if column.dtype.kind in "Mm":
         raise ValueError(
             f"The regressor {name!r} holds dates or durations. Convert it to numbers, "
@@ -91,13 +96,55 @@ def _check_factor(name: str, column: pd.Series) -> None:
         )
     levels = column.cat.categories.tolist()
     words = [each for each in levels if not NUMBER_LIKE.fullmatch(str(each))]
-    if len(levels) - len(words) > max(12 if not words else 6, 2 * len(words)):
-        raise ValueError(
+    numbers, message = (
+        len(levels) - len(words),
+        (
             f"The regressor {name!r} holds numbers as text, with values such as "
             f"{listing((words + levels)[:4])}. Convert it with pandas.to_numeric, or "
             f"write C({name}) to treat it as categories."
-        )
+        ),
+    )
+    if numbers > max(12 if not words else 6, 2 * len(words)):
+        raise ValueError(message)
+    if numbers > max(2, 2 * len(words)) and not all(
+        str(each).isdigit() for each in levels
+    ):
+        warn(message, DataWarning)
     warn_of_lookalikes(levels, f"The regressor {name!r}")
+
+
+def _roles(text: str) -> tuple[set[str], set[str]]:
+    """The names that are terms by themselves, and those that are computed with."""
+    bare: set[str] = set()
+    computed: set[str] = set()
+    for separator in "+-*:/":
+        text = "\0".join(
+            split_outside_brackets(text.replace("\0", separator), separator)
+        )
+    for part in text.split("\0"):
+        if quoted := QUOTED.fullmatch(part):
+            bare.add(quoted[2] or quoted[3])
+        elif part.startswith("(") and part.rfind(")") > 0:
+            inner = _roles(part[1 : part.rfind(")")])
+            bare, computed = bare | inner[0], computed | inner[1]
+        elif part.isidentifier():
+            bare.add(part)
+        elif not re.match(r"C\(\s*\w+\s*[,)]", part) or "levels" in part:
+            computed |= _names_in(part)
+    return bare, computed
+
+
+def local_variables(
+    formula: Any, data: pd.DataFrame, scope: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The caller's objects that the formula names, checked against the data's rows."""
+    code = re.sub(r"""(["'`]).*?\1""", "", str(formula))
+    names = set(re.findall(r"(?<![.\w])[^\W\d]\w*\b(?!\s*=[^=])", code))
+    found = {name: scope[name] for name in names if name in scope and name not in data}
+    for name, value in found.items():
+        if isinstance(value, PANDAS) and len(value) == len(data):
+            check_alignment({"data": data, name: value}, ["data", name])
+    return found
 
 
 @dataclass
@@ -109,6 +156,7 @@ class Terms:
     namespace: dict[str, Any]
     names: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
+    as_text: list[str] = field(default_factory=list)  # an expression needs the strings
     _spec: Any = None
 
     def _plain_columns(self) -> list[str] | None:
@@ -124,10 +172,7 @@ class Terms:
 
     def _engine_frame(self, frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.reset_index(drop=True).assign(**{ROW: np.arange(len(frame))})
-        if "levels" in self.text:  # patsy refuses to reorder a Categorical
-            coded = frame.select_dtypes("category")
-            frame = frame.astype(dict.fromkeys(coded, object))
-        return frame
+        return frame.astype(dict.fromkeys(self.as_text, object))
 
     def _learn(self) -> Array:
         try:
@@ -152,6 +197,23 @@ class Terms:
         if self._spec is None:
             self._learn()
         return self._spec
+
+    def columns_of(self, term: str) -> list[str]:
+        """The design columns of a term, whatever its spacing or order of factors."""
+
+        def key(text: str) -> set[str]:
+            parts = split_outside_brackets(text, ":")
+            return {
+                re.sub(r"^C\((\w+)(,.*)?\)$", r"\1", re.sub(r"\s", "", p))
+                for p in parts
+            }
+
+        return [
+            name
+            for each, columns in self.spec.term_slices.items()
+            if key(each.name() if hasattr(each, "name") else str(each)) == key(term)
+            for name in self.names[columns]
+        ]
 
     def learn(self) -> Array:
         """The design of the frame, with NaN in rows that cannot be evaluated."""
@@ -179,6 +241,11 @@ class Terms:
             },
             index=range(len(data)),
         )
+        # Rows that lack a category cannot be evaluated, and would change its type.
+        unknown = frame[_factors(self)].isna().any(axis=1).to_numpy()
+        for name in _factors(self) if unknown.any() else ():
+            filled = frame[name].fillna(self.frame[name].dropna().iloc[0])
+            frame[name] = filled.astype(self.frame[name].dtype)
         frame, spec = self._engine_frame(frame), self.spec
         try:
             with warnings.catch_warnings():
@@ -199,7 +266,9 @@ class Terms:
                 "Use the same engine, or pass the design with transform=False."
             )
         order = [self._spec_names.index(name) for name in self.names]
-        return _spread(built, built.index.to_numpy(), len(frame))[:, order]
+        design = _spread(built, built.index.to_numpy(), len(frame))[:, order]
+        design[unknown] = np.nan
+        return design
 
     def _like_learned(self, name: str, column: pd.Series) -> Any:
         learned = self.frame[name].dtype
@@ -227,7 +296,7 @@ class Terms:
             with suppress(pickle.PicklingError, AttributeError, TypeError):
                 module = isinstance(value, ModuleType)
                 packed[name] = value.__name__ if module else pickle.dumps(value)
-        keys = ("text", "frame", "names", "dropped")
+        keys = ("text", "frame", "names", "dropped", "as_text")
         return {key: getattr(self, key) for key in keys} | {"namespace": packed}
 
     @classmethod
@@ -255,10 +324,17 @@ def _terms(text: str, data: pd.DataFrame, scope: Mapping[str, Any]) -> Terms:
     used = [name for name in data.columns if name in names]
     frame = pd.DataFrame({name: _tidy(_column(data, name)).array for name in used})
     frame = frame if used else pd.DataFrame(index=range(len(data)))
-    outside = {
-        name: scope[name] for name in names if name in scope and name not in used
-    }
-    return Terms(text, frame, {"np": np, **outside})
+    outside = {name: scope[name] for name in names if name in scope}
+    terms, (bare, computed) = Terms(text, frame, {"np": np, **outside}), _roles(text)
+    for name in used:
+        declared = isinstance(data[name].dtype, pd.CategoricalDtype)
+        if frame[name].dtype.kind in "OMm" and name in bare and not declared:
+            _check_factor(name, frame[name])
+        # patsy also refuses to give a Categorical other levels.
+        needed = name in computed and (not declared or "levels" in text)
+        if needed and frame[name].dtype.kind == "O":
+            terms.as_text.append(name)
+    return terms
 
 
 def _relearn(terms: Terms, rows: Mask) -> Array:
@@ -266,15 +342,16 @@ def _relearn(terms: Terms, rows: Mask) -> Array:
     whole = terms.frame
     terms.frame = whole[rows].apply(_tidy).reset_index(drop=True)
     learned = terms.learn()
-    design = np.full((len(whole), learned.shape[1]), np.nan)
-    design[rows] = learned
-    known = ~rows
+    # Evaluate all rows in their places, since a term such as a lag may count on it.
+    known = whole.copy()
     for name in _factors(terms):
-        known &= whole[name].isin(terms.frame[name].unique()).to_numpy()
-    if known.any():
-        with suppress(ValueError):  # such as beyond a spline's knots
-            design[known] = terms.evaluate(whole[known])
-    return design
+        known[name] = whole[name].where(whole[name].isin(terms.frame[name].unique()))
+    try:
+        return terms.evaluate(known)
+    except ValueError:  # an unobserved row lies beyond a spline's knots
+        design = np.full((len(whole), learned.shape[1]), np.nan)
+        design[rows] = learned
+        return design
 
 
 def _factors(terms: Terms) -> list[str]:
@@ -324,11 +401,6 @@ def evaluate_formula(
     left = [_response(t, data, scope) for t in split_outside_brackets(sides[0], "+")]
     responses = np.array([values for _, values in left]).T
     terms = _terms(sides[1], data, scope)
-    bare = set(re.split(r"\s*[-+*:/]\s*", re.sub(r"\w\([^()]*\)", "", terms.text)))
-    for name, dtype in terms.frame.dtypes.items():
-        declared = isinstance(data[name].dtype, pd.CategoricalDtype)
-        if dtype.kind in "OMm" and name in bare and not declared:
-            _check_factor(name, terms.frame[name])
     design = _design(terms, ~np.isnan(responses).all(1))
     if unknown := [name for name in drop_cols if name not in terms.names]:
         raise ValueError(f"drop_cols names {listing(unknown)}, not in the design.")

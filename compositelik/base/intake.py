@@ -26,6 +26,8 @@ def as_container(values: Any) -> Any:
         return values.copy()
     if hasattr(values, "to_pandas"):
         return values.to_pandas()
+    if isinstance(values, pd.MultiIndex):
+        return pd.Series(values.to_flat_index())
     if isinstance(values, pd.Index | pd.api.extensions.ExtensionArray):
         return pd.Series(values, copy=True)
     if isinstance(values, np.ma.MaskedArray):
@@ -110,7 +112,8 @@ class Sample:
 
     endog: Array
     exog: Array
-    extras: dict[str, Any]
+    all_extras: dict[str, Any]  # groups and times, in the input rows that have both
+    labelled_rows: Indices  # those rows, which include any that were dropped
     endog_names: list[str]
     exog_names: list[str]
     index: pd.Index | None
@@ -121,8 +124,10 @@ class Sample:
 
     def take(self, extra: str, rows: Indices) -> Any:
         """An extra's values at increasing ``rows``."""
-        values = self.extras[extra]
-        return values if len(rows) == len(values) else take_rows(values, rows)
+        values = self.all_extras[extra]
+        if len(rows) == len(values):
+            return values
+        return take_rows(values, np.searchsorted(self.labelled_rows, self.rows[rows]))
 
     def counting(self, n: int) -> Indices:
         """0 to n - 1, with no new memory where no row was dropped."""
@@ -162,7 +167,7 @@ def check_alignment(given: dict[str, Any], indexed: list[str]) -> None:
             )
 
 
-def _refuse_infinities(
+def refuse_infinities(
     values: Array, argument: str, names: list[str], index: pd.Index | None
 ) -> None:
     infinite = np.isinf(values).reshape(len(values), -1)
@@ -202,12 +207,12 @@ def read_sample(endog: Any, exog: Any, missing: str, **extras: Any) -> Sample:
         x = x if x.ndim == 2 else x[:, None]
         exog_names = _default_names(x) if found_names is None else found_names
         if not np.isfinite(x).all():
-            _refuse_infinities(x, "exog", exog_names, index)
+            refuse_infinities(x, "exog", exog_names, index)
             unusable |= np.isnan(x).any(1)
     unobserved = ~np.isfinite(y)
     if unobserved.any():
-        _refuse_infinities(y, "endog", endog_names, index)
-    kept_extras = {}
+        refuse_infinities(y, "endog", endog_names, index)
+    kept_extras, unlabelled = {}, np.zeros(n, dtype=bool)
     for name in extras.keys() & given.keys():
         labels = given[name]
         if labels.shape[1:] == (1,):
@@ -215,15 +220,16 @@ def read_sample(endog: Any, exog: Any, missing: str, **extras: Any) -> Sample:
         if labels.ndim != 1:
             raise ValueError(f"{name} must be one column, not shape {labels.shape}.")
         if labels.dtype.kind == "f":
-            _refuse_infinities(as_floats(labels, name), name, [name], index)
-        unusable |= is_missing(labels)
+            refuse_infinities(as_floats(labels, name), name, [name], index)
+        unlabelled |= is_missing(labels)
         kept_extras[name] = labels
 
+    unusable |= unlabelled
     n_dropped = int(np.count_nonzero(unusable))
     n_missing = int(
         np.count_nonzero(unobserved[~unusable] if n_dropped else unobserved)
     )
-    rows = np.arange(n)
+    rows = labelled_rows = np.arange(n)
     if n_dropped or n_missing:
         by_row = unobserved.reshape(n, -1)
         if missing == "raise":
@@ -240,11 +246,22 @@ def read_sample(endog: Any, exog: Any, missing: str, **extras: Any) -> Sample:
         rows = np.flatnonzero(~(unusable | (by_row.all(1) & (missing == "drop"))))
     if len(rows) < n:
         y, x, index = y[rows], x[rows], None if index is None else index[rows]
+        labelled_rows = np.flatnonzero(~unlabelled)
         kept_extras = {
-            name: take_rows(each, rows) for name, each in kept_extras.items()
+            k: take_rows(each, labelled_rows) for k, each in kept_extras.items()
         }
     return Sample(
-        y, x, kept_extras, endog_names, exog_names, index, rows, n, n_missing, n_dropped
+        y,
+        x,
+        kept_extras,
+        labelled_rows,
+        endog_names,
+        exog_names,
+        index,
+        rows,
+        n,
+        n_missing,
+        n_dropped,
     )
 
 

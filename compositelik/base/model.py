@@ -1,10 +1,11 @@
 """The base of every model: the statsmodels interface around an objective."""
 
 import copy
+import re
 import sys
 from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from compositelik.base.constraints import (
     read_params,
 )
 from compositelik.base.design import Coordinates
-from compositelik.base.formula import Terms, as_frame, evaluate_formula
+from compositelik.base.formula import Terms, as_frame, evaluate_formula, local_variables
 from compositelik.base.intake import (
     PANDAS,
     Sample,
@@ -214,22 +215,38 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         for name in cls._row_options:
             if options.get(name) is not None:
                 options[name] = _row_values(name, options[name], frame)
+        outside = local_variables(formula, frame, scope)
+        by_row = {
+            name: as_container(value)
+            for name, value in outside.items()
+            if isinstance(value, (*PANDAS, np.ndarray, list))
+            and np.shape(value)[:1] == (len(frame),)
+        }
         if subset is not None:
-            frame, options = cls._take_subset(frame, subset, options)
-        endog, exog, terms = evaluate_formula(formula, frame, scope, drop_cols or ())
+            rows = _subset_rows(frame, subset)
+            options = cls._subset_options(frame, rows, options)
+            frame = frame.iloc[rows]
+            by_row = {name: take_rows(value, rows) for name, value in by_row.items()}
+        if not len(frame):
+            raise ValueError("data, or its subset, is empty.")
+        for name, value in by_row.items():
+            # A local column is data like any other, so new data can replace it.
+            if value.ndim == 1:
+                frame = frame.assign(**{name: getattr(value, "array", value)})
+                del outside[name]
+            else:
+                outside[name] = (
+                    value.reset_index(drop=True) if isinstance(value, PANDAS) else value
+                )
+        endog, exog, terms = evaluate_formula(formula, frame, outside, drop_cols or ())
         model = cls(endog, exog, **options)
         model._attach_formula(formula, terms)
         return model
 
     @classmethod
-    def _take_subset(
-        cls, frame: pd.DataFrame, subset: Any, options: dict[str, Any]
-    ) -> tuple[pd.DataFrame, dict[str, Any]]:
-        chosen = subset.to_numpy() if hasattr(subset, "to_pandas") else subset
-        try:
-            rows = pd.Series(np.arange(len(frame)), frame.index).loc[chosen].to_numpy()
-        except (KeyError, IndexError, pd.errors.IndexingError) as error:
-            raise ValueError(f"subset does not select rows of data: {error}") from error
+    def _subset_options(
+        cls, frame: pd.DataFrame, rows: Indices, options: dict[str, Any]
+    ) -> dict[str, Any]:
         for name in cls._row_options:
             if options.get(name) is not None:
                 options[name] = take_rows(options[name], rows)
@@ -241,7 +258,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
             options["pairs"] = pairs[inside]
             if np.shape(options.get("weights", ())) == inside.shape:
                 options["weights"] = np.asarray(options["weights"])[inside]
-        return frame.iloc[rows], options
+        return options
 
     def _attach_formula(self, formula: str, terms: Terms) -> None:
         self.formula = self.data.formula = formula
@@ -472,6 +489,10 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         """For each contribution, its group among labels given by row."""
         assert self._sample is not None
         labels, sample = as_container(groups), self._sample
+        if not labels.ndim:
+            raise ValueError(
+                "cov_kwds['groups'] takes a label for each row, not a name."
+            )
         if labels.shape == (sample.n_input,):
             labels = take_rows(labels, sample.rows)
         given = {"endog": self.data.orig_endog, "groups": labels}
@@ -609,6 +630,49 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         other.__setstate__(self.__getstate__() | blank)
         return other
 
+    def _with_endog(self, endog: Array) -> Self:
+        """The same design and options, for other responses."""
+        assert self._sample is not None
+        other = object.__new__(type(self))
+        other._build(replace(self._sample, endog=endog), **self._options)
+        return other
+
+    def _term_params(self, term: str) -> list[str]:
+        """The coefficients of a formula's term or of a regressor, if it is one."""
+        names, k = self.exog_names, len(self.exog_names)
+        columns = [term] if term in names else []
+        if (
+            not columns
+            and self.data.terms is not None
+            and "=" not in re.sub(r"\(.*\)", "", term)
+        ):
+            columns = self.data.terms.columns_of(term)
+        coefs = self.param_names[: len(self._coordinates.origin)]
+        return [name for i, name in enumerate(coefs) if names[i % k] in columns]
+
+    def _embedding(self, other: Any) -> Callable[[Array], Array] | None:
+        """A map from another model's x to the x here that gives the same law."""
+        if type(other) is not type(self):
+            return None
+        large, small = _matched_designs(self, other)
+        projection = np.linalg.lstsq(large, small)[0]
+        outcomes = len(self._coordinates.origin) // max(len(self.exog_names), 1)
+        here, there = self._coordinates, other._coordinates
+
+        def embed(x: Array) -> Array:
+            n = len(there.origin)
+            coef = (x[:n] + there.origin_in_working()).reshape(
+                outcomes, n // max(outcomes, 1)
+            )
+            coef = (coef @ projection.T).ravel() - here.origin_in_working()
+            return np.append(coef, self._embed_rest(other, x[n:]))
+
+        return embed if len(other.exog_names) == 0 or outcomes else None
+
+    def _embed_rest(self, other: Any, rest: Array) -> Array:
+        """The parameters after the coefficients, from those of a nested model."""
+        return rest
+
     def _full_names(self) -> list[str]:
         """The names of the full likelihood's parameters."""
         return self.param_names
@@ -616,6 +680,39 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
     def _build(self, sample: Sample, **options: Any) -> None:
         """Build the objective from checked data, and call ``_setup``."""
         raise NotImplementedError
+
+
+def _matched_designs(*models: CompositeLikelihoodModel) -> list[Array]:
+    """The models' working designs, with one row for each shared observation."""
+    for by_label in (False, True):
+        designs, responses = [], []
+        for model in models:
+            cells, width = np.sort(model._layout.cells), len(model.data.outcomes)
+            if by_label and model.data.index is not None:
+                cells = cells[
+                    np.argsort(model.data.index[cells // width], kind="stable")
+                ]
+            designs.append(model.exog[cells // width] @ model._coordinates.block)
+            responses.append(model.endog.ravel()[cells])
+        if np.array_equal(*responses):
+            return designs
+    raise ValueError(
+        "The two fits must hold their rows in one order, or share an index."
+    )
+
+
+def _subset_rows(frame: pd.DataFrame, subset: Any) -> Indices:
+    chosen = subset.to_numpy() if hasattr(subset, "to_pandas") else subset
+    if np.shape(chosen) == (len(frame),) and len(frame) > 2:
+        values = np.asarray(chosen)
+        if values.dtype.kind in "iuf" and np.isin(values, (0, 1)).all():
+            raise ValueError(
+                "subset holds 0 and 1, which are row labels. Make it boolean."
+            )
+    try:
+        return pd.Series(np.arange(len(frame)), frame.index).loc[chosen].to_numpy()
+    except (KeyError, IndexError, pd.errors.IndexingError) as error:
+        raise ValueError(f"subset does not select rows of data: {error}") from error
 
 
 def _row_values(option: str, given: Any, frame: pd.DataFrame) -> Any:

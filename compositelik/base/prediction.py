@@ -8,9 +8,11 @@ import pandas as pd
 
 from compositelik._types import Array
 from compositelik.base.formula import as_frame
-from compositelik.base.intake import PANDAS, as_container, as_table
+from compositelik.base.intake import PANDAS, as_container, as_table, refuse_infinities
 from compositelik.errors import UnavailableError, check_level, listing
 from compositelik.inference.intervals import quantile
+
+FORECAST = "For the future of a series, use forecast."
 
 
 def read_exog(model: Any, exog: Any, transform: bool) -> tuple[Array, pd.Index | None]:
@@ -20,6 +22,8 @@ def read_exog(model: Any, exog: Any, transform: bool) -> tuple[Array, pd.Index |
         if model.exog is None:
             raise UnavailableError("The data have been removed; give exog.")
         return model.exog, data.index
+    if np.isscalar(exog):
+        raise ValueError(f"exog must hold rows of regressors, not {exog!r}. {FORECAST}")
     if isinstance(exog, pd.Series):
         known = {*names, *(data.terms.frame if data.terms else ())}
         one_row = exog.name not in known and bool(known & set(exog.index[:1000]))
@@ -34,6 +38,7 @@ def read_exog(model: Any, exog: Any, transform: bool) -> tuple[Array, pd.Index |
         design = data.terms.evaluate(frame)
         if data.terms.dropped:
             design = design[:, [data.terms.names.index(name) for name in names]]
+        refuse_infinities(design, "exog", names, frame.index)
         return design, frame.index
     given = as_frame(exog) if isinstance(exog, Mapping) else as_container(exog)
     if isinstance(given, pd.DataFrame) and data.labelled:
@@ -51,6 +56,13 @@ def read_exog(model: Any, exog: Any, transform: bool) -> tuple[Array, pd.Index |
         raise ValueError(
             f"exog must have {len(names)} columns, for {listing(names)}; it has "
             f"{design.shape[1]}."
+        )
+    refuse_infinities(design, "exog", names, None)
+    if names == ["const"] and np.ptp(
+        np.append(design, 1 if model.exog is None else model.exog[0])
+    ):
+        raise ValueError(
+            f"The only regressor is a constant, but exog is not. {FORECAST}"
         )
     labelled = isinstance(given, PANDAS) and len(given) == len(design)
     return design, given.index if labelled else None

@@ -1,5 +1,7 @@
 """What a fit returns."""
 
+import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
@@ -8,27 +10,33 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from compositelik._types import Array
+from compositelik._types import Array, Seed
 from compositelik.base import storage
 from compositelik.base.comparison import MLEResults, efficiency_at, fit_mle
 from compositelik.base.constraints import fixed_values
 from compositelik.base.design import Coordinates
+from compositelik.base.hypotheses import HypothesisResults
+from compositelik.base.nesting import fingerprint
 from compositelik.base.prediction import PredictionResults, read_exog
 from compositelik.base.storage import kept
 from compositelik.base.summary import Summary, summarize
-from compositelik.base.uncertainty import SandwichResults
 from compositelik.errors import (
     BoundaryWarning,
     StandardErrorWarning,
     UnavailableError,
-    check_choice,
     check_level,
     listing,
     warn,
 )
+from compositelik.graphics import plots
 from compositelik.inference.optimize import Maximum
 from compositelik.inference.subspace import Constraints
-from compositelik.inference.variability import FEW_UNITS, PATIENCE_SECONDS
+from compositelik.inference.variability import (
+    ESTIMATORS,
+    FEW_UNITS,
+    PATIENCE_SECONDS,
+    resolve,
+)
 
 SAVED = [
     "model",
@@ -51,7 +59,7 @@ SAVED = [
 ]
 
 
-class CompositeLikelihoodResults(SandwichResults):
+class CompositeLikelihoodResults(HypothesisResults):
     """A maximum composite likelihood estimate (MCLE) and its inference.
 
     Attributes
@@ -108,9 +116,12 @@ class CompositeLikelihoodResults(SandwichResults):
         """Estimate J, and report whatever limits the use of this fit."""
         names, fit = self.model.param_names, self._maximum
         if not self.converged:
+            advice = "Raise maxiter."
+            if fit.iterations < self.mle_settings["maxiter"]:
+                advice = "It ran against the edge of the domain: try other components."
             self._alert(
                 f"The fit did not converge in {fit.iterations} iterations, so these "
-                "estimates are not a maximum. Raise maxiter, or simplify the model.",
+                f"estimates are not a maximum. {advice}",
                 ConvergenceWarning if warn_convergence else None,
             )
         for i in self._at_edge:
@@ -124,7 +135,7 @@ class CompositeLikelihoodResults(SandwichResults):
         self._withheld, self.df_resid_inference = False, max(self.n_units - 1, 1)
         regular = False
         try:
-            if not (self._streams and fit.objective.start_is_exact):
+            if fit.constraints or not (fit.converged and fit.objective.start_is_exact):
                 fit.bread  # noqa: B018 - raises if H is singular
             regular = True
             estimate = self._cheapest_sandwich.estimate
@@ -140,6 +151,8 @@ class CompositeLikelihoodResults(SandwichResults):
             f"{estimate.description}.",
             *estimate.notes,
         ]
+        for alert in estimate.alerts:
+            self._alert(alert, StandardErrorWarning)
         if estimate.blind is not None and estimate.blind.size:
             self._blind = np.hstack([self._blind, estimate.blind])
             lost = np.flatnonzero(self._blind_rows(self._natural_rows()))
@@ -209,24 +222,85 @@ class CompositeLikelihoodResults(SandwichResults):
         """The response less its fitted mean; NaN where it is unobserved."""
         return None if self.model.exog is None else self.model.endog - self.fittedvalues
 
-    def conf_int(self, alpha: float = 0.05, method: str = "wald") -> Array:
-        """Confidence intervals, which stay inside each parameter's domain.
+    @property
+    def standardized_resid(self) -> Array:
+        """Residuals of variance one; for a series, the innovations."""
+        model, values = (
+            self.model,
+            self.model._objective.standardized_residuals(self._x),
+        )
+        result = np.full(model.endog.size, np.nan)
+        result[model._layout.cells] = values
+        return result.reshape(model.endog.shape)
 
-        Parameters
-        ----------
-        alpha : float
-            One minus the coverage.
-        method : {"wald"}
-            Wald intervals are on the log scale for variances, and on Fisher's for
-            correlations.
+    def unit_influence(self) -> Array:
+        """Each independent unit's share of tr(H^-1 J), for the cluster J.
 
         Returns
         -------
-        DataFrame or ndarray
-            Lower and upper limits, one row for each parameter.
+        ndarray
+            In the order of the rows of ``score_obs`` or, for a panel, of the sorted
+            group labels. A unit with a large share drives the standard errors.
         """
-        check_choice("method", method, ("wald",))
-        return self._wald_intervals(check_level(alpha))
+        fit = self._maximum
+        blocks = fit.objective.unit_scores(fit.x)
+        sizes = np.hstack([(fit.bread.solve(b.T) * b.T).sum(0) for b in blocks])
+        by_unit = fit.objective.series_sizes is None
+        return (self.model._by_slot(sizes) if by_unit else sizes) / sizes.sum()
+
+    @kept
+    def _fingerprint(self) -> dict[str, Array]:
+        return fingerprint(self.model)
+
+    def compare_cov(
+        self,
+        cov_types: Sequence[str] | None = None,
+        *,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+    ) -> pd.DataFrame:
+        """Standard errors under each estimator of J that applies, side by side.
+
+        The empirical estimators need only the components to be right, while
+        ``"model"`` and ``"simulation"`` trust the joint distribution. So a gap
+        between them is evidence against the model beyond its components.
+
+        Parameters
+        ----------
+        cov_types : sequence of str, optional
+            By default all that apply; simulation and bootstrap only where quick.
+        rng, n_jobs
+            The seed and the number of workers of those two.
+
+        Returns
+        -------
+        DataFrame
+            The column ``fit`` holds ``bse``, and each other is one ``cov_type``.
+        """
+        random, objective = ("simulation", "bootstrap"), self.model._objective
+        quick = objective.n_obs * len(self.params) <= 50_000 and self._mle_is_quick
+        wanted = cov_types or [
+            name
+            for name in ESTIMATORS
+            if (quick or name not in random) and (name != "model" or self._mle_is_quick)
+        ]
+        columns = {"fit": self.bse}
+        for name in [wanted] if isinstance(wanted, str) else wanted:
+            options = {"rng": rng, "n_jobs": n_jobs} if name in random else {}
+            chosen = resolve(objective, name, options)
+            other = type(self)(
+                self.model, self._maximum, self._constraints, *chosen, self.use_t
+            )
+            other.mle_settings = self.mle_settings
+            ignored = [] if cov_types else [UnavailableError]
+            with warnings.catch_warnings(action="ignore"), suppress(*ignored):
+                other._review(default_cov=False, warn_convergence=False)
+                columns[name] = other.bse
+        return pd.DataFrame(columns, self.model.param_names)
+
+    plot_profile = plots.plot_profile
+    plot_ellipses = plots.plot_ellipses
+    plot_diagnostics = plots.plot_diagnostics
 
     @kept
     def _mle(self) -> dict[str, Any]:
@@ -244,8 +318,9 @@ class CompositeLikelihoodResults(SandwichResults):
     @kept
     def _efficiency(self) -> dict[str, Any]:
         objective = self.model._objective
-        if self._streams and objective.start_is_exact and not self._constraints:
-            # The estimator is the MLE itself, so the large matrices are not needed.
+        if objective.start_is_exact and not self._constraints:
+            objective.law(self._x)
+            # The estimator is the MLE itself, so no matrices are needed.
             return {"overall": 1.0, "by_param": np.ones(len(self.params))}
         if self._at_edge:
             raise UnavailableError("The estimate is on the boundary.")
@@ -382,7 +457,7 @@ class CompositeLikelihoodResults(SandwichResults):
         Other results of the same model keep their data.
         """
         self._keep_covariance()
-        self._keep("_remarks", "_mle_is_quick", "_criteria_are_quick")
+        self._keep("_fingerprint", "_remarks", "_mle_is_quick", "_criteria_are_quick")
         if self._criteria_are_quick:
             self._keep("effective_params")
         if self._mle_is_quick:

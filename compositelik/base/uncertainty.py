@@ -14,6 +14,7 @@ from compositelik.base.constraints import (
     in_working_coordinates,
     independent,
     parse_constraints,
+    positions,
 )
 from compositelik.base.design import Coordinates
 from compositelik.base.storage import kept
@@ -60,7 +61,7 @@ class SandwichResults(LikelihoodModelResults):
     def _cheapest_sandwich(self) -> Sandwich:
         """One with the same covariance, though perhaps another H and J."""
         fit = self._maximum
-        if self._streams and fit.converged and not fit.constraints:
+        if fit.objective.start_is_exact and fit.converged and not fit.constraints:
             equations = fit.objective.equations()
             if equations is not fit.objective:
                 same = Maximum(equations, fit.x, fit.constraints)
@@ -239,6 +240,11 @@ class SandwichResults(LikelihoodModelResults):
             result = both[:n, -len(np.atleast_2d(right)) :]
             result = result.reshape(left.shape[:-1] + right.shape[:-1])[()]
         elif column is not None:
+            if np.asarray(column).dtype.kind in "OU":
+                found = positions(
+                    np.ravel(column).tolist(), self.model.param_names, "column"
+                )
+                column = np.reshape(found, np.shape(column))
             rows = np.arange(p)[column, None] == np.arange(p)
             return self.cov_params(rows, scale=scale)
         else:
@@ -269,7 +275,13 @@ class SandwichResults(LikelihoodModelResults):
     @kept
     def effective_params(self) -> float:
         """tr(H^-1 J), which the information criteria charge."""
-        return np.nan if self._withheld else self._sandwich.penalty
+        if self._withheld:
+            return np.nan
+        if self._streams:
+            return self._sandwich.penalty
+        return float(
+            -(as_dense(self._maximum.derivatives.hessian) * self._working_cov).sum()
+        )
 
     def t_test(
         self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
@@ -298,6 +310,12 @@ class SandwichResults(LikelihoodModelResults):
         if self.use_t if use_t is None else use_t:
             return ContrastResults(t=statistic, **shared)
         return ContrastResults(statistic=statistic, distribution="norm", **shared)
+
+    def t_test_pairwise(self, term_name: str, *args: Any, **kwargs: Any) -> Any:
+        """Compare each pair of a categorical term's levels, as in statsmodels."""
+        if self.model.data.model_spec is None:
+            raise UnavailableError("This needs the model's formula and its data.")
+        return super().t_test_pairwise(term_name, *args, **kwargs)
 
     def _check_supported(self, d: int) -> None:
         if d > self.df_resid_inference:

@@ -7,7 +7,7 @@ import numpy as np
 from compositelik._types import Array
 from compositelik.errors import UnavailableError
 from compositelik.inference.subspace import Constraints, try_solver
-from compositelik.likelihoods.objective import Objective, as_dense
+from compositelik.likelihoods.objective import Objective, as_dense, outer_sum
 
 
 class Information(NamedTuple):
@@ -46,7 +46,9 @@ def expected_information(
     """H, J and I at ``x``. Parameters that only the full model has are nuisances."""
     law, shared = objective.law(x), objective.shared()
     sensitivity = as_dense(objective.sensitivity(x))
-    variability = objective.variability(x)
+    blocks = objective.variability_blocks(x)
+    if objective.joint_seconds() < 1:
+        blocks = list(blocks()).copy
     whole = as_dense(objective.full().sensitivity(law))
     basis = constraints.basis(sensitivity.diagonal())
     wide_basis = widen(constraints, objective, len(law)).basis(whole.diagonal())
@@ -57,11 +59,7 @@ def expected_information(
     if (rest := np.setdiff1d(np.arange(len(law)), shared)).size:
         cross = whole[np.ix_(rest, shared)]
         fisher = fisher - cross.T @ np.linalg.solve(whole[np.ix_(rest, rest)], cross)
-    return Information(
-        sensitivity,
-        variability,
-        fisher,
-        basis,
-        bread.solve(bread.solve(variability).T),
-        inverse.solve(np.eye(len(law))[:, shared])[shared],
-    )
+    mcle_cov = outer_sum(lambda: (bread.solve(block.T).T for block in blocks()), len(x))
+    mle_cov = inverse.solve(np.eye(len(law))[:, shared])[shared]
+    variability = outer_sum(blocks, len(x))
+    return Information(sensitivity, variability, fisher, basis, mcle_cov, mle_cov)

@@ -194,6 +194,11 @@ def _meet(objective: Objective, x: Array, constraints: Constraints) -> Array:
     rows, target = constraints.matrix, constraints.values
     single = np.count_nonzero(rows, axis=1) == 1
     fixed = np.abs(rows[single]).argmax(1)
+    near = x.copy()
+    near[fixed] = target[single] / rows[single].sum(1)
+    met = np.abs(rows @ near - target) <= 1e-13 * (np.abs(rows) @ np.abs(near))
+    if met.all() and np.allclose(near, x, 1e-9, 0) and objective.is_admissible(near):
+        return near
     for _ in range(60):
         curvature = np.abs(objective.sensitivity(x).diagonal())
         scale = 1 / np.sqrt(np.where(curvature > 0, curvature, 1.0))
@@ -202,13 +207,13 @@ def _meet(objective: Objective, x: Array, constraints: Constraints) -> Array:
         step = scale * np.linalg.lstsq(scaled, gap, rcond=1e-15)[0]
         whole = x + step
         whole[fixed] = target[single] / rows[single].sum(1)
-        if np.isfinite(objective.value(whole)):
+        if objective.is_admissible(whole):
             return whole
         length = 0.5
-        while length > 1e-9 and not np.isfinite(objective.value(x + length * step)):
+        while length > 1e-9 and not objective.is_admissible(x + length * step):
             length /= 2
         x = x + 0.9 * length * step
-        if not np.isfinite(objective.value(x)):
+        if not objective.is_admissible(x):
             break
         x = _newton(objective, x, Constraints(rows, rows @ x), 10, 1e-3).x
     raise UnavailableError("No parameters in the model's domain meet the constraints.")

@@ -1,6 +1,7 @@
 """Seeded repetitions whose numbers do not depend on the number of workers."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +12,34 @@ T = TypeVar("T")
 BATCH = 25
 
 
-def _batch(
+def replicate_batches(
+    task: Callable[[np.random.Generator, int], T],
+    repetitions: int,
+    batch: int,
+    rng: Seed,
+    n_jobs: int | None,
+    label: str,
+) -> list[T]:
+    """Run ``task(rng, size)`` in batches; a progress bar appears on long runs."""
+    # Imported here because most fits never need them, and they are slow to load.
+    from joblib import Parallel, delayed
+    from tqdm import tqdm
+
+    sizes = np.diff([*range(0, repetitions, batch), repetitions]).tolist()
+    seeds = np.random.default_rng(rng).integers(2**63, size=len(sizes))
+    batches = Parallel(n_jobs=n_jobs, return_as="generator")(
+        delayed(task)(np.random.default_rng(seed), size)
+        for seed, size in zip(seeds, sizes, strict=True)
+    )
+    results = []
+    with tqdm(total=repetitions, desc=label, delay=3, leave=False) as bar:
+        for result, size in zip(batches, sizes, strict=True):
+            results.append(result)
+            bar.update(size)
+    return results
+
+
+def _one_by_one(
     task: Callable[[np.random.Generator], T], rng: np.random.Generator, size: int
 ) -> list[T]:
     return [task(rng) for _ in range(size)]
@@ -21,23 +49,10 @@ def replicate(
     task: Callable[[np.random.Generator], T],
     repetitions: int,
     rng: Seed,
-    n_jobs: int | None = None,
-    label: str = "Repetitions",
+    n_jobs: int | None,
+    label: str,
 ) -> list[T]:
-    """Run ``task`` repeatedly; a progress bar appears once a run proves long."""
-    # Imported here because most fits never need them, and they are slow to load.
-    from joblib import Parallel, delayed
-    from tqdm import tqdm
-
-    sizes = np.diff([*range(0, repetitions, BATCH), repetitions])
-    seeds = np.random.default_rng(rng).integers(2**63, size=len(sizes))
-    batches = Parallel(n_jobs=n_jobs, return_as="generator")(
-        delayed(_batch)(task, np.random.default_rng(seed), size)
-        for seed, size in zip(seeds, sizes, strict=True)
-    )
-    results: list[T] = []
-    with tqdm(total=repetitions, desc=label, delay=3, leave=False) as bar:
-        for batch in batches:
-            results += batch
-            bar.update(len(batch))
-    return results
+    """Run ``task(rng)`` repeatedly."""
+    batch = partial(_one_by_one, task)
+    batches = replicate_batches(batch, repetitions, BATCH, rng, n_jobs, label)
+    return [result for each in batches for result in each]

@@ -11,7 +11,7 @@ from compositelik.errors import UnavailableError
 from compositelik.inference.optimize import Maximum
 from compositelik.inference.subspace import try_solver
 from compositelik.inference.variability import ESTIMATORS
-from compositelik.likelihoods.objective import DENSE_LIMIT, check_dense
+from compositelik.likelihoods.objective import outer_sum
 
 
 class Sandwich:
@@ -20,44 +20,38 @@ class Sandwich:
     def __init__(self, fit: Maximum, cov_type: str, cov_kwds: dict[str, Any]) -> None:
         self.fit, self.size = fit, len(fit.x)
         self.estimate = ESTIMATORS[cov_type](fit, **cov_kwds)
-        self.streams = self.size > DENSE_LIMIT and callable(self.estimate.source)
 
     @cached_property
     def variability(self) -> Array:
-        return self.estimate.matrix(self.size)
+        return outer_sum(self.estimate.source, self.size)
+
+    def _influence(self) -> Iterator[Array]:
+        # Solving before squaring keeps the digits that H^-1 J H^-1 would lose.
+        return (self.fit.bread.solve(block.T) for block in self.estimate.source())
 
     @cached_property
     def matrix(self) -> Array:
-        check_dense(self.size)
-        solve = self.fit.bread.solve
-        product = solve(solve(self.variability).T)
-        return (product + product.T) / 2
-
-    def _blocks(self) -> Iterator[Array]:
-        assert callable(self.estimate.source)
-        return (block.T for block in self.estimate.source())
+        return outer_sum(lambda: (each.T for each in self._influence()), self.size)
 
     def variances(self, transform: Callable[[Array], Array]) -> Array:
         """Variances of linear functions; ``transform`` applies them to columns."""
         total: Any = 0.0
-        for block in self._blocks():
-            influence = transform(self.fit.bread.solve(block))
+        for influence in map(transform, self._influence()):
             total += np.einsum("ij,ij->i", influence, influence)
         return total
 
     def covariance_of(self, rows: Array) -> Array:
         """The covariance of a few linear functions."""
-        solved = self.fit.bread.solve(rows.T).T
-        parts = (solved @ block for block in self._blocks())
-        return sum((part @ part.T for part in parts), np.zeros((len(rows),) * 2))
+        solved = self.fit.bread.solve(rows.T)
+        return outer_sum(
+            lambda: (block @ solved for block in self.estimate.source()), len(rows)
+        )
 
     @cached_property
     def penalty(self) -> float:
-        """tr(H^-1 J), the effective number of parameters."""
-        solve = self.fit.bread.solve
-        if self.streams:
-            return sum(float((solve(each) * each).sum()) for each in self._blocks())
-        return float(np.trace(solve(self.variability)))
+        """tr(H^-1 J), block by block."""
+        blocks = (block.T for block in self.estimate.source())
+        return sum(float((self.fit.bread.solve(each) * each).sum()) for each in blocks)
 
 
 def godambe(sensitivity: Array, variability: Array, basis: Array | None) -> Array:

@@ -77,8 +77,20 @@ class Solver:
             dense = as_dense(matrix)
             dense = dense if basis is None else basis.T @ dense @ basis
         self.factor, failed = dpotrf(dense) if len(dense) else (dense, 0)
-        if failed or not (self.factor.diagonal() ** 2 > 1e-14 * dense.diagonal()).all():
+        if failed or not (self.factor.diagonal() ** 2 > 1e-13 * dense.diagonal()).all():
             raise np.linalg.LinAlgError
+
+    def orthonormal(self, rows: Array) -> Array:
+        """Rows with the same span, for which ``rows @ inv(H) @ rows.T`` is I."""
+        if not len(rows):
+            return rows
+        for _ in range(2):  # a second pass removes the rounding of nearly equal rows
+            gram = rows @ self.solve(rows.T)
+            if not (gram.diagonal() > 0).all():
+                raise np.linalg.LinAlgError
+            gram += np.diag(1e-14 * gram.diagonal())
+            rows = np.linalg.solve(np.linalg.cholesky(gram), rows)
+        return rows
 
     def _core_solve(self, right: Array) -> Array:
         return dpotrs(self.factor, right)[0] if right.size else right

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from compositelik._linalg import gram_roots
 from compositelik._types import Array, Indices, Seed
 from compositelik.errors import UnavailableError, check_choice, check_count, listing
 from compositelik.inference import hac
@@ -18,7 +19,6 @@ from compositelik.likelihoods.objective import (
     Objective,
     ScoreBlocks,
     as_dense,
-    outer_sum,
 )
 
 # Below this many independent units, default intervals are not calibrated.
@@ -31,24 +31,24 @@ PATIENCE_SECONDS = 1.0
 
 @dataclass
 class Variability:
-    """An estimate of J: a matrix or, for very many parameters, blocks of scores.
+    """An estimate of J: blocks of scores, whose outer products add up to it.
 
     ``df`` is for the t reference. The columns of ``blind`` are directions in
     which the estimate is not valid. ``recenter`` asks for intervals that allow
     for the bias which fitting the mean gives the other parameters.
     """
 
-    source: Array | ScoreBlocks
+    source: ScoreBlocks
     df: float
     description: str
     blind: Array | None = None
     notes: list[str] = field(default_factory=list)
+    alerts: list[str] = field(default_factory=list)
     recenter: bool = False
 
-    def matrix(self, n_params: int) -> Array:
-        return (
-            outer_sum(self.source, n_params) if callable(self.source) else self.source
-        )
+
+def _root(matrix: Array) -> ScoreBlocks:
+    return [gram_roots(matrix[None])[0].T].copy
 
 
 def _scaled(blocks: ScoreBlocks, factor: float | Array) -> ScoreBlocks:
@@ -153,27 +153,21 @@ def _calibrated(
         tails = np.mean(observed[used] / expected[used]) if used.any() else 1.0
         return rest * share * max(float(tails), n / (n - 1))
 
-    assert callable(plain.source)
-    source: Array | ScoreBlocks = _scaled(plain.source, own)
-    if share and p <= DENSE_LIMIT:
-        data, model = (
-            plain.matrix(p),
-            objective.variability(objective.nearest_joint(fit.x)),
-        )
-        roots = np.sqrt(own), np.sqrt(borrowed(data.diagonal(), model.diagonal()))
-        source = data * np.outer(roots[0], roots[0]) + model * np.outer(
-            roots[1], roots[1]
-        )
-    elif share:
-        parts = (
+    source = _scaled(plain.source, own)
+    if share:
+        parts = [
             plain.source,
             objective.variability_blocks(objective.nearest_joint(fit.x)),
-        )
-        sizes: list[Any] = [
-            sum((block**2).sum(0) for block in part()) for part in parts
         ]
-        scaled = _scaled(parts[0], own), _scaled(parts[1], borrowed(*sizes))
-        source = partial(_chained, scaled)
+        if p <= DENSE_LIMIT:  # with so few units they are small enough to keep
+            parts = [list(part()).copy for part in parts]
+        sizes: list[Any] = [
+            sum((fit.bread.solve(block.T) ** 2).sum(1) for block in part())
+            for part in parts
+        ]
+        source = partial(
+            _chained, [_scaled(parts[0], own), _scaled(parts[1], borrowed(*sizes))]
+        )
     description = plain.description + ", calibrated for their number"
     if share:
         description += (
@@ -189,10 +183,31 @@ def _chained(parts: Iterable[ScoreBlocks]) -> Iterator[Array]:
 
 def innovation(fit: Maximum, *, use_correction: bool = True) -> Variability:
     _need_series(fit)
+    objective, k = fit.objective, fit.objective.n_coef
+    matrix = objective.innovation_variability(fit.x, fit.basis, use_correction)
+    description = "the innovations of the series, which allows heavy tails and ARCH"
+    alerts, informative = [], objective.informative_pairs(fit.x)
+    # At sparse times only the closest pairs tell of the correlation: too few, maybe,
+    # to measure a variance, whatever the length of the series.
+    if use_correction and not fit.at_edge and informative < objective.n_obs / 3:
+        share = 3 * PRIOR_UNITS / (3 * PRIOR_UNITS + informative)
+        if share >= 0.05:
+            matrix[k:, k:] += share * (objective.variability(fit.x) - matrix)[k:, k:]
+            matrix[k:, k:] *= 1 + 2.4 / informative
+            matrix[:k, k:] = matrix[:k, k:] * np.sqrt(1 - share)
+            matrix[k:, :k] = matrix[:k, k:].T
+            description += f", with a {share:.0%} share of the model's J"
+        if informative < FEW_UNITS:
+            alerts.append(
+                f"Too few observations are close in time: about {informative:.0f} "
+                "pair(s) determine the autocorrelation, so the Wald intervals of "
+                "ar.L1 and sigma2 are unreliable. Use lr_test, or a longer time_step."
+            )
     return Variability(
-        fit.objective.innovation_variability(fit.x, fit.basis, use_correction),
+        _root(matrix),
         _model_df(fit),
-        "the innovations of the series, which allows heavy tails and ARCH",
+        description,
+        alerts=alerts,
         recenter=use_correction,
     )
 
@@ -206,21 +221,25 @@ def long_run(
         if terms is not None:
             raise ValueError("Give maxlags (Bartlett) or terms (cosines), not both.")
         lags = check_count("maxlags", maxlags, 0)
+        if lags > len(scores) / 2:
+            raise ValueError(
+                f"maxlags={lags} is more than half of the {len(scores)} observations, "
+                "whose scores sum to zero. Use fewer lags."
+            )
+        df = min(_model_df(fit), round(1.5 * len(scores) / (lags + 1)))
         description = f"a Bartlett HAC estimate with {lags} lags"
-        return Variability(
-            hac.bartlett(scores, sizes, lags), _model_df(fit), description
-        )
+        return Variability(_root(hac.bartlett(scores, sizes, lags)), df, description)
     wanted = hac.cosine_terms(len(scores)) if terms is None else terms
     used = min(check_count("terms", wanted), len(scores) - 1)
     description = f"a HAC estimate from {used} equally weighted cosines"
-    return Variability(hac.equal_weight_cosine(scores, used), used, description)
+    return Variability(_root(hac.equal_weight_cosine(scores, used)), used, description)
 
 
 def model_based(fit: Maximum) -> Variability:
-    objective, large = fit.objective, len(fit.x) > DENSE_LIMIT
-    exact = objective.variability_blocks if large else objective.variability
     description = "the model's exact J, which assumes its joint distribution"
-    return Variability(exact(fit.x), _model_df(fit), description)
+    return Variability(
+        fit.objective.variability_blocks(fit.x), _model_df(fit), description
+    )
 
 
 def _simulated_score(objective: Objective, x: Array, rng: np.random.Generator) -> Array:
@@ -249,7 +268,8 @@ def simulation(
 
 def _refit(fit: Maximum, sample: Objective) -> Array | None:
     try:
-        found = maximize(sample, fit.constraints, fit.x, tol=1e-8)
+        start = None if sample.start_is_exact and not fit.constraints else fit.x
+        found = maximize(sample, fit.constraints, start, tol=1e-8)
         found.bread  # noqa: B018 - fails where the sample leaves a parameter free
     except UnavailableError:
         return None

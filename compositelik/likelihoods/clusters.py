@@ -9,6 +9,9 @@ from compositelik.components.pairs import Pairs
 from compositelik.components.weights import pilot_correlation
 from compositelik.errors import UnavailableError
 from compositelik.likelihoods.contrasts import ContrastObjective
+from compositelik.likelihoods.gaussian import comb_probes
+from compositelik.likelihoods.leverage import free_span
+from compositelik.likelihoods.objective import RatioForms
 from compositelik.likelihoods.paired import PairedObjective
 from compositelik.structures.domains import Domain, IntraclassCorrelation, Positive
 
@@ -76,10 +79,10 @@ class Exchangeability(ContrastObjective):
         # indicator that the regressors reproduce.
         explained = (self.totals(self.data[:-1]) ** 2).sum(0) / self.sizes / self.n_obs
         if (explained > 1 - 1e-8).all():
-            raise ValueError(
+            raise UnavailableError(
                 f"rho cannot be identified: the regressors give each of the "
-                f"{self.n_units} group(s) its own mean. Use more groups, fewer "
-                "group-level regressors, or components='independence'."
+                f"{self.n_units} group(s) its own mean. It needs more groups, or fewer "
+                "group-level regressors; components='independence' has no rho."
             )
 
     def full(self) -> "ClusterObjective":
@@ -123,12 +126,14 @@ class Exchangeability(ContrastObjective):
     def marginal_variance(self, x: Array) -> Array:
         return x[[self.i_scale]]
 
-    def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
+    def standardized_residuals(self, x: Array) -> Array:
+        return self.residuals(x, self.data) / np.sqrt(x[self.i_scale])
+
+    def colour(self, x: Array, rows: Array, transposed: bool = False) -> Array:
         scale, rho = self.law(x)[-2:]
-        draws = rng.standard_normal((repetitions, self.n_obs))
         stretch = np.sqrt(1 + (self.sizes - 1) * rho) - np.sqrt(1 - rho)
-        shared = (self.totals(draws) * stretch / self.sizes)[:, self.cluster]
-        return np.sqrt(scale) * (np.sqrt(1 - rho) * draws + shared).T
+        shared = (self.totals(rows) * stretch / self.sizes)[:, self.cluster]
+        return np.sqrt(scale) * (np.sqrt(1 - rho) * rows + shared)
 
 
 class ClusterObjective(Exchangeability):
@@ -146,6 +151,7 @@ class ClusterObjective(Exchangeability):
         weights: Array | None = None,
     ) -> None:
         self._set_clusters(sizes)
+        self.components, self.margin_weight = components, margin_weight
         self.weights = np.ones(len(sizes)) if weights is None else weights
         self.distinct, counts = np.unique(sizes, return_counts=True)
         slope, between, within = cluster_terms(
@@ -184,17 +190,66 @@ class ClusterObjective(Exchangeability):
     def owners(self) -> Indices:
         return np.concatenate([np.arange(self.n_units), self.cluster])
 
-    def _class_variances(self, x: Array) -> Array:
+    def class_variances(self, x: Array) -> Array:
         (scale, rho), m = self.law(x)[-2:], self.distinct
         return scale * np.append(1 + (m - 1) * rho, np.full(len(m), 1 - rho))
 
+    def precision_times(self, by_class: Array, rows: Array) -> Array:
+        kind = np.searchsorted(self.distinct, self.sizes)
+        between, within = by_class.reshape(2, -1)[:, kind] * self.weights
+        shared = self.totals(rows) * (between - within) / self.sizes
+        return rows * within[self.cluster] + shared[:, self.cluster]
+
+    def probes(self, x: Array) -> Array:
+        # Each cluster's mean, and one deviation that stands for all m - 1.
+        size = self.sizes[self.cluster]
+        deviation = -np.ones(self.n_obs)
+        deviation[self.starts] += self.sizes
+        return np.array([np.ones(self.n_obs), deviation]) / np.sqrt(size)
+
+    def ratio_forms(
+        self, x: Array, row: Array, basis: Array | None
+    ) -> RatioForms | None:
+        plain = self.components == "pairwise" and not self.margin_weight
+        equal = len(self.distinct) == 1 and np.ptp(self.weights) == 0
+        if not (plain and equal and self.profiles_only_rho(row, basis)):
+            return None
+        # The fitted mean is free of rho if no regressor varies at both levels.
+        n, q = self.n_units, self.sizes[0]
+        means = free_span(basis, 0, self.n_coef).T @ self.totals(self.data[:-1])
+        share = np.linalg.eigvalsh(means @ means.T) / (q * self.n_obs)
+        if (share * (1 - share) > 1e-10).any():
+            return None
+        between, within = self.class_variances(x)
+        return RatioForms(
+            np.reshape([2 * (q - 1) * between, (q - 2) * within], (2, 1, 1)),
+            np.reshape([0, q * within], (2, 1, 1)),
+            np.array([n - (share > 0.5).sum(), n * (q - 1.0) - (share < 0.5).sum()]),
+            self.weights[0] * n * q * (q - 1) / 2,
+        )
+
+    def weighted_products(self, marks: Array) -> Array:
+        total, squares = self.totals(np.array([marks, marks**2]))
+        m, pairs = self.sizes, self.weights @ (total**2 - squares) / 2
+        margins: dict[str, float | Array] = {
+            "pairwise": -self.margin_weight,
+            "pairwise_conditional": 1.0 - m,
+        }
+        own = np.where(m > 1, margins.get(self.components, 0.0), 1.0)
+        if self.components == "independence":
+            return np.array([self.weights @ total, 0, 0])
+        kinds = {"pairwise": [pairs, 0], "pairwise_conditional": [2 * pairs, 0]}
+        return np.array(
+            [self.weights @ (own * total), *kinds.get(self.components, [0, pairs])]
+        )
+
     def score_covariances(self, x: Array) -> Array:
-        factor = self.precision_derivatives(x)[0] * self._class_variances(x)
+        factor = self.precision_derivatives(x)[0] * self.class_variances(x)
         return self.contrasts[:-1] * (self.by_row(factor) * self.weights[self.owners()])
 
     def variability(self, x: Array) -> Array:
         # Means and deviations are independent, so their variances add.
-        variance = self._class_variances(x)
+        variance = self.class_variances(x)
         precision, slopes = self.precision_derivatives(x)
         weight = self.weights[self.owners()]
         design = self.contrasts[: self.n_coef]
@@ -218,11 +273,8 @@ class ClusterPairsObjective(Exchangeability, PairedObjective):
     def owners(self) -> Indices:
         return self.cluster[super().owners()]
 
-    def covariance_times(self, x: Array, vectors: Array) -> Array:
-        scale, rho = self.law(x)[-2:]
-        return scale * (
-            (1 - rho) * vectors + rho * self.totals(vectors)[:, self.cluster]
-        )
+    def probes(self, x: Array) -> Array:
+        return comb_probes(np.arange(self.n_obs) - self.starts[self.cluster], np.inf)
 
     def variability(self, x: Array) -> Array:
         scale, rho = self.law(x)[-2:]

@@ -12,15 +12,22 @@ replaced by a root of its Gram matrix, so an evaluation does not touch the rows.
 
 import copy
 from abc import abstractmethod
-from functools import cached_property
-from typing import NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from compositelik._linalg import block_diagonal, gram_matrix, gram_roots, sum_by
 from compositelik._types import Array, Indices
-from compositelik.likelihoods.leverage import enlarge_scores
-from compositelik.likelihoods.objective import Deletions, Derivatives, Objective
+from compositelik.likelihoods.batch import batch_maxima
+from compositelik.likelihoods.gaussian import GaussianForms, check_size
+from compositelik.likelihoods.leverage import enlarge_scores, free_span
+from compositelik.likelihoods.objective import (
+    Deletions,
+    Derivatives,
+    Objective,
+    ScoreBlocks,
+)
 from compositelik.structures.domains import POSITIVE, REAL, Domain
 
 # Correlations tried before Newton's method, since the profile can have two peaks.
@@ -91,6 +98,22 @@ class ContrastObjective(Objective):
     def score_covariances(self, x: Array) -> Array:
         """The covariance of the coefficients' score (rows) with each contrast."""
 
+    @abstractmethod
+    def class_variances(self, x: Array) -> Array:
+        """The variance of each class's contrasts, per unit of mass."""
+
+    @abstractmethod
+    def precision_times(self, by_class: Array, rows: Array) -> Array:
+        """The matrix of the form sum(by_class * contrast ** 2), times each row."""
+
+    @abstractmethod
+    def colour(self, x: Array, rows: Array, transposed: bool = False) -> Array:
+        """A root of the errors' covariance matrix, times each row."""
+
+    @abstractmethod
+    def probes(self, x: Array) -> Array:
+        """See ``GaussianForms``."""
+
     def candidates(self) -> Array:
         """Correlations to start from."""
         assert self.rho_domain is not None
@@ -146,9 +169,9 @@ class ContrastObjective(Objective):
         """Each class's precision, and its derivatives in the other parameters."""
         _, scale, rho = self.split(x)
         precision = self.class_terms(rho).precision[:2] / scale
-        return precision[0], self._in_order(-precision[0] / scale, precision[1])
+        return precision[0], self.in_order(-precision[0] / scale, precision[1])
 
-    def _in_order(self, for_scale: Array, for_rho: Array) -> Array:
+    def in_order(self, for_scale: Array, for_rho: Array) -> Array:
         if self.rho_domain is None:
             return np.array([for_scale])
         if self.i_rho < self.i_scale:
@@ -172,7 +195,7 @@ class ContrastObjective(Objective):
         scale = np.maximum(scale, 1e-15 * gram[:, k, k] / self.mass)
         value = -self.mass * np.log(scale)
         value -= (self.coef * np.log(h)).sum(1) @ self.class_mass
-        return np.column_stack([value, beta, self._in_order(scale, grid).T])
+        return np.column_stack([value, beta, self.in_order(scale, grid).T])
 
     def rivals(self, x: Array) -> list[Array]:
         if self.rho_domain is None:
@@ -218,9 +241,9 @@ class ContrastObjective(Objective):
         _, scale, rho = self.split(x)
         terms = self.class_terms(rho)
         mixed = terms.log_shape[1] / scale
-        information = self._in_order(
-            self._in_order(self.coef.sum(0) / scale**2, mixed),
-            self._in_order(mixed, terms.slope_squared),
+        information = self.in_order(
+            self.in_order(self.coef.sum(0) / scale**2, mixed),
+            self.in_order(mixed, terms.slope_squared),
         )
         return terms.precision[0] / scale, information / 2
 
@@ -257,8 +280,8 @@ class ContrastObjective(Objective):
         k, (_, scale, rho) = self.n_coef, self.split(x)
         terms = self.class_terms(rho)
         precision = terms.precision[:2] / scale
-        slopes = self._in_order(precision[0] / scale, -precision[1]) / 2
-        offsets = self._in_order(self.coef.sum(0) / scale, terms.log_shape[1]) / 2
+        slopes = self.in_order(precision[0] / scale, -precision[1]) / 2
+        offsets = self.in_order(self.coef.sum(0) / scale, terms.log_shape[1]) / 2
         error = self.residuals(x, self.contrasts)
         rows = np.empty((len(x), len(error)))
         np.multiply(self.contrasts[:k], self.by_row(precision[0]) * error, out=rows[:k])
@@ -316,6 +339,55 @@ class ContrastObjective(Objective):
         other.contrasts = self.contrasts * np.sqrt(counts)
         other._load(self.data, self.row_mass * counts)
         return other
+
+    @abstractmethod
+    def variability(self, x: Array) -> Array: ...
+
+    def variability_blocks(self, x: Array) -> ScoreBlocks:
+        return [gram_roots(self.variability(x)[None])[0].T].copy
+
+    def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
+        return self.colour(x, rng.standard_normal((repetitions, self.n_obs))).T
+
+    def batch_maxima(
+        self, x: Array, noise: Array, constraint_sets: list[Any]
+    ) -> list[Array] | None:
+        return batch_maxima(self, x, noise, constraint_sets)
+
+    def gaussian_forms(self, x: Array) -> GaussianForms:
+        check_size(len(x), len(x) - self.n_coef)
+        squares = self.class_variances(x) * self.class_mass
+
+        def entries(points: Array) -> tuple[Array, Array]:
+            scale = points[:, self.i_scale - self.n_coef]
+            rho = (
+                0 * scale
+                if self.rho_domain is None
+                else points[:, self.i_rho - self.n_coef]
+            )
+            h = self.shape(rho[:, None, None])[0]
+            precision = (self.coef / h).sum(1) / scale[:, None]
+            logs = (
+                self.mass * np.log(scale)
+                + (self.coef * np.log(h)).sum(1) @ self.class_mass
+            )
+            return precision, (logs + precision @ squares) / -2
+
+        return GaussianForms(
+            self.data[:-1],
+            self.probes(x),
+            partial(self.colour, x),
+            partial(self.colour, x, transposed=True),
+            entries,
+            self.precision_times,
+        )
+
+    def profiles_only_rho(self, row: Array, basis: Array | None) -> bool:
+        """Whether ``row`` picks rho, with no constraint on it or on the variance."""
+        if self.rho_domain is None or np.flatnonzero(row).tolist() != [self.i_rho]:
+            return False
+        k = self.n_coef
+        return basis is None or basis.shape[1] == free_span(basis, 0, k).shape[1] + 2
 
     def with_noise(self, x: Array, noise: Array) -> Self:
         data = self.data.copy()

@@ -12,9 +12,16 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from compositelik._linalg import chunks, gram_by_group, gram_roots, is_positive_definite
+from compositelik._linalg import (
+    chunks,
+    gram_by_group,
+    gram_roots,
+    is_positive_definite,
+    padded_precisions,
+)
 from compositelik._types import Array, Indices, Mask
 from compositelik.errors import UnavailableError
+from compositelik.likelihoods.gaussian import PROBE_BUDGET, GaussianForms, check_size
 from compositelik.likelihoods.leverage import FULL_LEVERAGE, free_span, worth
 from compositelik.likelihoods.objective import (
     ArrowMatrix,
@@ -79,6 +86,10 @@ class MultivariateObjective(Objective):
     @abstractmethod
     def entry_scores(self, matrix: Array, residuals: Array, observed: Mask) -> Array:
         """Each row's gradient in the distinct entries of the covariance matrix."""
+
+    def subsets(self, patterns: Mask) -> tuple[Mask, Array]:
+        """The sets of outcomes with a joint density, and each pattern's weights."""
+        raise UnavailableError("Estimating equations have no components.")
 
     def split(self, x: Array) -> tuple[Array, Array]:
         """Coefficients (q by k) and the covariance matrix."""
@@ -255,6 +266,43 @@ class MultivariateObjective(Objective):
 
     def marginal_variance(self, x: Array) -> Array:
         return self.split(x)[1].diagonal()
+
+    def standardized_residuals(self, x: Array) -> Array:
+        return (self.residuals(x) / np.sqrt(self.marginal_variance(x)))[self.observed]
+
+    def gaussian_forms(self, x: Array) -> GaussianForms:
+        (n, q), (patterns, index) = self.y.shape, self.patterns
+        check_size(len(x), len(x) - self.n_coef)
+        if len(patterns) * q**4 > 1e6 or n * q * q > PROBE_BUDGET:
+            raise UnavailableError("The data are too large for exact cumulants.")
+        law, (subsets, weights) = self._law_matrix(x), self.subsets(patterns)
+        root, total = np.linalg.cholesky(law), np.bincount(index) @ weights
+
+        def entries(points: Array) -> tuple[Array, Array]:
+            matrices = self.structure.unfold(
+                np.array([self.structure.entries(p) for p in points])
+            )
+            inverse, log_det = padded_precisions(matrices, subsets)
+            expected = (log_det + (inverse * law).sum((2, 3))) @ total / -2
+            return (weights @ inverse.reshape(len(points), -1, q * q)).reshape(
+                len(points), -1
+            ), expected
+
+        def times(flat: Array, rows: Array) -> Array:
+            by_row = rows.reshape(len(rows), n, q).transpose(1, 0, 2)
+            product = by_row @ flat.reshape(-1, q, q)[index]
+            return product.transpose(1, 0, 2).reshape(rows.shape)
+
+        return GaussianForms(
+            np.einsum("jl,ia->jail", np.eye(q), self.design).reshape(
+                self.n_coef, n * q
+            ),
+            np.tile(np.eye(q), n),
+            lambda rows: (rows.reshape(-1, q) @ root.T).reshape(rows.shape),
+            lambda rows: (rows.reshape(-1, q) @ root).reshape(rows.shape),
+            entries,
+            times,
+        )
 
     def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
         root = np.linalg.cholesky(self._law_matrix(x))

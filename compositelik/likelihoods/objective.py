@@ -10,6 +10,7 @@ import numpy as np
 
 from compositelik._types import Array, Indices
 from compositelik.errors import UnavailableError, check_memory
+from compositelik.likelihoods.gaussian import GaussianForms
 from compositelik.structures.domains import REAL, Domain
 
 # Above this many parameters, no parameters-by-parameters matrix is formed unasked.
@@ -77,6 +78,18 @@ class Deletions(NamedTuple):
     scores: ScoreBlocks
     blind: Array
     worth: tuple[float, float]
+
+
+class RatioForms(NamedTuple):
+    """Q+ and Q-, the summed squares of the pairs' sums and differences.
+
+    Each is a stack of quadratic forms in standard normals, taken ``repeats`` times.
+    """
+
+    plus: Array
+    minus: Array
+    repeats: Array
+    pairs: float
 
 
 class Objective(ABC):
@@ -183,6 +196,10 @@ class Objective(ABC):
         """J from the score's martingale increments."""
         raise UnavailableError("The data are not a time series.")
 
+    def informative_pairs(self, x: Array) -> float:
+        """How many equally telling pairs the dependence is estimated from."""
+        return self.n_obs
+
     def repeated(self, counts: Indices) -> "Objective":
         """The same data and weights, with each unit taken so many times."""
         raise UnavailableError("This model's units cannot be resampled.")
@@ -194,6 +211,19 @@ class Objective(ABC):
     def interval_scale(self, x: Array, i: int, error: float) -> Domain:
         """The scale on which the estimate of parameter ``i`` is nearly normal."""
         return self.domains[i].interval_scale(x[i], error)
+
+    def weighted_products(self, marks: Array) -> Array:
+        """For margins, pairs and larger blocks: sum(weight * a product of marks).
+
+        With one mark for each observation, it identifies components and weights.
+        """
+        raise UnavailableError(
+            "This model cannot tell whether two fits are comparable."
+        )
+
+    def standardized_residuals(self, x: Array) -> Array:
+        """One for each observation, with mean zero and variance one."""
+        raise UnavailableError("This model has no residuals.")
 
     def remarks(self, x: Array) -> list[str]:
         """What the reader of a summary should know about the fit at ``x``."""
@@ -230,7 +260,7 @@ class Objective(ABC):
         return outer_sum(self.variability_blocks(x), len(x))
 
     def variability_blocks(self, x: Array) -> ScoreBlocks:
-        """``variability`` as a sum of outer products, for very many parameters."""
+        """``variability`` as a sum of outer products."""
         raise UnavailableError("The model's exact J is not available.")
 
     def marginal_variance(self, x: Array) -> Array:
@@ -244,6 +274,26 @@ class Objective(ABC):
     def with_noise(self, x: Array, noise: Array) -> "Objective":
         """The same design and weights, with the mean at ``x`` plus ``noise``."""
         raise UnavailableError("This model has no simulator.")
+
+    def batch_maxima(
+        self, x: Array, noise: Array, constraint_sets: list[Any]
+    ) -> list[Array] | None:
+        """A fast path for refits to ``with_noise(x, column)``, if there is one.
+
+        For each set of constraints, which ``x`` meets, it gives one row for each
+        column of noise: the maximum and then the maximiser, or NaN.
+        """
+        return None
+
+    def gaussian_forms(self, x: Array) -> GaussianForms:
+        """What the exact cumulants of the derivatives need, under ``law(x)``."""
+        raise UnavailableError("The model has no exact cumulants.")
+
+    def ratio_forms(
+        self, x: Array, row: Array, basis: Array | None
+    ) -> RatioForms | None:
+        """If the estimate of ``row @ x`` is (Q+ - Q-) / (Q+ + Q-), those forms."""
+        return None
 
     def simulated(self, x: Array, rng: np.random.Generator) -> "Objective":
         return self.with_noise(x, self.noise(x, 1, rng)[:, 0])

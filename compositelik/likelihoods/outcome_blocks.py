@@ -9,7 +9,12 @@ from functools import cached_property
 
 import numpy as np
 
-from compositelik._linalg import chunks, gram_by_group, is_positive_definite
+from compositelik._linalg import (
+    chunks,
+    gram_by_group,
+    is_positive_definite,
+    padded_precisions,
+)
 from compositelik._types import Array, Mask
 from compositelik.errors import UnavailableError, check_memory
 from compositelik.likelihoods.multivariate import (
@@ -20,15 +25,6 @@ from compositelik.likelihoods.objective import Derivatives, check_dense
 from compositelik.structures.covariance import CovarianceStructure, Unstructured
 
 WAY_OUT = "Pairwise components avoid it."
-
-
-def padded_precisions(matrix: Array, patterns: Mask) -> tuple[Array, Array]:
-    """Inverses of the observed blocks, padded with zeros, and log |2 pi block|."""
-    scale = np.sqrt(matrix.diagonal())
-    outer, both = np.outer(scale, scale), patterns[:, :, None] & patterns[:, None, :]
-    blocks = np.where(both, matrix / outer, np.eye(len(matrix)))
-    log_det = np.linalg.slogdet(blocks)[1] + patterns @ np.log(2 * np.pi * scale**2)
-    return np.linalg.inv(blocks) * both / outer, log_det
 
 
 class OutcomeBlocks(MultivariateObjective):
@@ -84,6 +80,23 @@ class OutcomeBlocks(MultivariateObjective):
             np.concatenate([whole[:, None], whole[:, None] - removed], axis=1),
             np.column_stack([log_det, log_det[:, None] + np.log(own / (2 * np.pi))]),
         )
+
+    def subsets(self, patterns: Mask) -> tuple[Mask, Array]:
+        kept = patterns[:, None, :] & ~np.eye(self.n_blocks, self.q, -1, dtype=bool)
+        weight = np.column_stack([patterns.sum(1), -1.0 * patterns])
+        weight = weight if self.conditional else np.ones((len(patterns), 1))
+        subsets, index = find_patterns(kept.reshape(-1, self.q))
+        table = np.zeros((len(patterns), len(subsets)))
+        np.add.at(
+            table, (np.arange(len(index)) // self.n_blocks, index), weight.ravel()
+        )
+        return subsets, table
+
+    def weighted_products(self, marks: Array) -> Array:
+        cells = np.zeros(self.y.shape)
+        cells[self.observed] = marks
+        alone = cells[self.observed.sum(1) == 1].sum()
+        return np.array([alone, 0, ((cells.sum(1) ** 2).sum() - marks @ marks) / 2])
 
     def is_admissible(self, x: Array) -> bool:
         return self.in_domain(x) and is_positive_definite(self.split(x)[1])

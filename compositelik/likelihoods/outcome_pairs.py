@@ -266,5 +266,19 @@ class OutcomePairs(MultivariateObjective):
             result[begin + j] = variances[:, j] / 2
         return result.T
 
+    def subsets(self, patterns: Mask) -> tuple[Mask, Array]:
+        single, (row, cell) = np.eye(self.q, dtype=bool), self.weights(patterns)
+        both = patterns[:, self.high] & patterns[:, self.low]
+        pairs = both * row[:, None] * self.pair_weights[self.high, self.low]
+        return np.vstack([single[self.high] | single[self.low], single]), np.hstack(
+            [pairs, cell]
+        )
+
+    def weighted_products(self, marks: Array) -> Array:
+        cells, (row, cell) = np.zeros(self.y.shape), self.weights(self.observed)
+        cells[self.observed] = marks
+        pairs = row @ (cells @ self.pair_weights * cells).sum(1) / 2
+        return np.array([(cell * cells).sum(), pairs, 0])
+
     def full(self) -> OutcomeBlocks:
         return OutcomeBlocks(self.y, self.observed, self.design, self.joint, False)

@@ -1,8 +1,7 @@
 """Gaussian likelihoods over an explicit list of pairs and margins."""
 
-from abc import abstractmethod
-
 import numpy as np
+from scipy import sparse
 
 from compositelik._linalg import sum_by
 from compositelik._types import Array, Indices
@@ -87,14 +86,28 @@ class PairedObjective(ContrastObjective):
     def owners(self) -> Indices:
         return np.concatenate([self.second, self.second, self.margin])
 
-    @abstractmethod
-    def covariance_times(self, x: Array, vectors: Array) -> Array:
-        """The errors' covariance matrix times each of the rows of ``vectors``."""
+    def class_variances(self, x: Array) -> Array:
+        _, scale, rho = self.split(x)
+        return scale * self.shape(rho)[0][0]
+
+    def precision_times(self, by_class: Array, rows: Array) -> Array:
+        diagonal, between = self.as_matrix(by_class[None])
+        return self.apply(diagonal[0], between[0], rows)
+
+    def covariance_times(self, x: Array, rows: Array) -> Array:
+        return self.colour(x, self.colour(x, rows, transposed=True))
 
     def score_covariances(self, x: Array) -> Array:
-        diagonal, between = self.as_matrix(self.precision_derivatives(x)[0][None])
-        linear = self.apply(diagonal[0], between[0], self.data[:-1])
+        linear = self.precision_times(self.precision_derivatives(x)[0], self.data[:-1])
         return self.contrast(self.covariance_times(x, linear))
+
+    def weighted_products(self, marks: Array) -> Array:
+        left, right = self.members(marks)
+        products = left * right * (1.0 if self.weight is None else self.weight)
+        signs = self.by_row(self.coef[0])[2 * len(left) :]
+        return np.array(
+            [marks[self.margin] @ (signs * self.margin_weight), products.sum(), 0]
+        )
 
     def as_matrix(self, by_class: Array) -> tuple[Array, Array]:
         """Diagonal and pair entries of the forms sum(by_class * contrast ** 2).
@@ -121,6 +134,11 @@ class PairedObjective(ContrastObjective):
 
     def apply(self, diagonal: Array, between: Array, vectors: Array) -> Array:
         """One matrix from ``as_matrix`` times each of the rows of ``vectors``."""
+        if len(vectors) > 4:
+            where, shape = (self.first, self.second), (self.n_obs, self.n_obs)
+            upper = sparse.coo_array((between, where), shape=shape)
+            columns = np.ascontiguousarray(vectors.T)
+            return diagonal * vectors + (upper @ columns + upper.T @ columns).T
         if not len(vectors):
             return vectors
         left, right = self.members(vectors)

@@ -15,6 +15,8 @@ from compositelik._linalg import (
 from compositelik._types import Array, Indices
 from compositelik.components.pairs import Pairs
 from compositelik.likelihoods.innovations import Increments
+from compositelik.likelihoods.leverage import free_span
+from compositelik.likelihoods.objective import RatioForms
 from compositelik.likelihoods.series import SeriesObjective
 
 
@@ -49,6 +51,23 @@ class RegularSeries(SeriesObjective):
             grams.append(gram_matrix(self.data[:, 1:-1]))
         roots, width = gram_roots(np.array(grams)), len(self.data)
         return np.hstack(list(roots)), np.repeat(np.arange(len(grams)), width)
+
+    def ratio_forms(
+        self, x: Array, row: Array, basis: Array | None
+    ) -> RatioForms | None:
+        n, design = self.n_obs, free_span(basis, 0, self.n_coef).T @ self.data[:-1]
+        # The fitted mean is free of rho only if it is constant. The forms are dense.
+        suitable = (
+            n <= 150 and self.gaps[0] == 1 and (np.ptp(design, axis=1) < 1e-9).all()
+        )
+        if not (suitable and self.profiles_only_rho(row, basis)):
+            return None
+        left, right = self.members(self.colour(x, np.eye(n)))
+        sums, differences = left + right, left - right
+        if len(design):
+            sums -= sums.mean(1, keepdims=True)
+        plus, minus = (gram_matrix(each)[None] for each in (sums, differences))
+        return RatioForms(plus, minus, np.ones(1), n - 1.0)
 
     def _entries(self, by_class: Array) -> tuple[Array, Array]:
         """What one pair adds to the diagonal of a quadratic form, and beside it."""

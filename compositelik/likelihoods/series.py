@@ -26,11 +26,19 @@ from compositelik._linalg import (
 )
 from compositelik._types import Array, Indices
 from compositelik.components.pairs import Pairs, markov_pairs
+from compositelik.errors import UnavailableError
 from compositelik.likelihoods.contrasts import START_GRID
+from compositelik.likelihoods.gaussian import comb_probes
 from compositelik.likelihoods.innovations import Increments, empirical_variability
 from compositelik.likelihoods.leverage import free_span
 from compositelik.likelihoods.paired import PairedObjective
-from compositelik.structures.domains import SMALLEST_DECAY, Autocorrelation, Decay
+from compositelik.structures.domains import (
+    SMALLEST_DECAY,
+    Autocorrelation,
+    CurveLength,
+    Decay,
+    Domain,
+)
 
 
 class Expansion(NamedTuple):
@@ -88,7 +96,7 @@ class SeriesObjective(PairedObjective):
 
     def check_identified(self, constraints: Array) -> None:
         if self.n_obs < self.n_coef + 2 - len(constraints):
-            raise ValueError(
+            raise UnavailableError(
                 f"{self.n_obs} observations cannot identify {self.n_coef + 2} "
                 "parameters. Use a longer series or fewer regressors."
             )
@@ -128,25 +136,29 @@ class SeriesObjective(PairedObjective):
         innovations[..., 1:] -= phi[1:] * residuals[..., :-1]
         return innovations
 
-    def standardized_innovations(self, x: Array) -> Array:
+    def standardized_residuals(self, x: Array) -> Array:
         phi, variance = self._transition(x)
         return self._innovations(self.residuals(x, self.data), phi) / np.sqrt(variance)
 
-    def _colour(self, x: Array, standardized: Array) -> Array:
+    def colour(self, x: Array, rows: Array, transposed: bool = False) -> Array:
         phi, variance = self._transition(x)
-        return recur(phi, standardized * np.sqrt(variance))
+        if transposed:
+            return np.sqrt(variance) * recur(phi, rows, backward=True)
+        return recur(phi, rows * np.sqrt(variance))
 
-    def covariance_times(self, x: Array, vectors: Array) -> Array:
-        phi, variance = self._transition(x)
-        return recur(phi, variance * recur(phi, vectors, backward=True))
-
-    def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
-        return self._colour(x, rng.standard_normal((repetitions, self.n_obs))).T
+    def probes(self, x: Array) -> Array:
+        position = np.arange(self.n_obs) - np.repeat(
+            self.series_starts, self.series_sizes
+        )
+        near = max(abs(x[self.i_rho]) ** self.typical_gap, 1e-3)
+        return comb_probes(
+            position, 3 * (self.second - self.first).max() - 25 / np.log(near)
+        )
 
     def resampled_innovations(self, x: Array, rng: np.random.Generator) -> Self:
-        pool = self.standardized_innovations(x)
+        pool = self.standardized_residuals(x)
         drawn = rng.choice((pool - pool.mean()) / pool.std(), (1, self.n_obs))
-        return self.with_noise(x, self._colour(x, drawn)[0])
+        return self.with_noise(x, self.colour(x, drawn)[0])
 
     def _expand(self, x: Array) -> Expansion:
         phi, variance = self._transition(x)
@@ -202,6 +214,29 @@ class SeriesObjective(PairedObjective):
         loadings = recur(self._phi(mean_rho), parts.linear, backward=True)
         yield Increments(innovations, parts.variance, loadings, past, parts.squares)
 
+    def interval_scale(self, x: Array, i: int, error: float) -> Domain:
+        if i != self.i_rho or len(self.gaps) == 1:
+            return super().interval_scale(x, i, error)
+        # Gaps within a fifth of each other count as one.
+        bins = np.unique(np.round(5 * np.log(self.gaps)), return_inverse=True)[1]
+        counts = np.bincount(bins, self.gap_counts)
+        gaps = np.bincount(bins, self.gap_counts * self.gaps) / counts
+        shares = counts / counts.sum()
+        return CurveLength(
+            self.domains[i].lower, 1.0, (*gaps.tolist(),), (*shares.tolist(),)
+        )
+
+    def informative_pairs(self, x: Array) -> float:
+        # Count at a third of the range, as a few chance pairs overstate the estimate.
+        rho, gaps = abs(x[self.i_rho]) ** 3, self.gaps
+        if len(gaps) == 1 or not rho:
+            return float(self.gap_counts[0])
+        # Each gap's information on the correlation, relative to the shortest.
+        seen = (rho**gaps) ** 2
+        each = (gaps * rho ** (gaps - gaps[0])) ** 2 / (1 - seen)
+        pairs = (self.gap_counts @ each) ** 2 / (self.gap_counts @ each**2)
+        return float(pairs * min(self.n_obs / self.gap_counts.sum(), 1))
+
     def innovation_variability(
         self, x: Array, basis: Array | None, corrected: bool
     ) -> Array:
@@ -229,22 +264,23 @@ class SeriesObjective(PairedObjective):
         shift = max(bias.sum() + 2.4 * (1 + near), 0.0) / self.n_obs
         return (1 - (1 - near) ** 2 / (1 - near + shift)) ** (1 / self.typical_gap)
 
-    def remarks(self, x: Array) -> list[str]:
-        lags = min(10, self.n_obs // 5)
-        if lags < 2:
-            return []
-        z = self.standardized_innovations(x)
+    def innovation_correlations(self, x: Array, lags: int) -> tuple[Array, Array]:
+        """The innovations' autocorrelations from lag one, and the pairs behind each."""
+        z = self.standardized_residuals(x)
         series = np.repeat(np.arange(self.n_units), self.series_sizes)
-        statistic, used = 0.0, 0
-        for lag in range(1, lags + 1):
+        sums, counts = np.zeros((2, min(lags, self.series_sizes.max() - 1)))
+        for lag in range(1, len(sums) + 1):
             same = series[lag:] == series[:-lag]
-            if same.any():
-                statistic += ((z[lag:] * same) @ z[:-lag]) ** 2 / same.sum()
-                used += 1
-        if used < 2 or chdtrc(used - 1, statistic / np.mean(z**2) ** 2) > 0.001:
+            sums[lag - 1], counts[lag - 1] = (z[lag:] * same) @ z[:-lag], same.sum()
+        return sums / counts / np.mean(z**2), counts
+
+    def remarks(self, x: Array) -> list[str]:
+        correlations, counts = self.innovation_correlations(x, min(10, self.n_obs // 5))
+        lags = len(counts)
+        if lags < 2 or chdtrc(lags - 1, counts @ correlations**2) > 0.001:
             return []
         return [
-            f"The innovations are autocorrelated (portmanteau test on {used} lags, "
+            f"The innovations are autocorrelated (portmanteau test on {lags} lags, "
             "p < 0.001), so the errors are not AR(1). Only standard errors from "
             "cov_type='hac', or from whole series of a panel, allow for that."
         ]

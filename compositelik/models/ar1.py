@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from compositelik._types import Indices
 from compositelik.base.design import spans_constant, working_data
 from compositelik.base.forecast import SeriesResults
-from compositelik.base.intake import Sample, read_sample
+from compositelik.base.intake import PANDAS, Sample, read_sample
 from compositelik.base.model import CompositeLikelihoodModel, Description, Layout
-from compositelik.base.timeline import TIME_INDEXES, Timeline, positions_in_groups
+from compositelik.base.timeline import Timeline, positions_in_groups, time_in_index
 from compositelik.components.pairs import chosen_pairs, lagged_pairs, read_pairs
 from compositelik.components.weights import check_weights
 from compositelik.errors import check_count
@@ -87,14 +88,14 @@ class PairwiseAR1(CompositeLikelihoodModel):
     ) -> None:
         if check_count("max_lag", max_lag) != 1 and pairs is not None:
             raise ValueError("pairs is used exactly as given; leave max_lag out.")
-        dated = [getattr(each, "index", None) for each in (endog, exog)]
         if time is None:
-            time = next(
-                (each for each in dated if isinstance(each, TIME_INDEXES)), None
-            )
+            labelled = endog if isinstance(endog, PANDAS) else exog
+            time = time_in_index(getattr(labelled, "index", None), groups)
         sample = read_sample(endog, exog, missing, time=time, groups=groups)
         if time is None and groups is not None:
-            sample.extras["time"] = positions_in_groups(groups)[sample.rows]
+            sample.all_extras["time"] = positions_in_groups(groups)[
+                sample.labelled_rows
+            ]
         self._build(
             sample,
             time_step=time_step,
@@ -104,14 +105,14 @@ class PairwiseAR1(CompositeLikelihoodModel):
         )
 
     @classmethod
-    def _take_subset(
-        cls, frame: pd.DataFrame, subset: Any, options: dict[str, Any]
-    ) -> tuple[pd.DataFrame, dict[str, Any]]:
-        if options.get("time") is None and not isinstance(frame.index, TIME_INDEXES):
-            groups = options.get("groups")
+    def _subset_options(
+        cls, frame: pd.DataFrame, rows: Indices, options: dict[str, Any]
+    ) -> dict[str, Any]:
+        groups = options.get("groups")
+        if options.get("time") is None and time_in_index(frame.index, groups) is None:
             whole = np.zeros(len(frame)) if groups is None else groups
             options["time"] = positions_in_groups(whole)
-        return super()._take_subset(frame, subset, options)
+        return super()._subset_options(frame, rows, options)
 
     def _build(self, sample: Sample, **options: Any) -> None:
         if sample.endog.ndim > 1:

@@ -181,7 +181,7 @@ class IntraclassPairwise(CompositeLikelihoodModel):
 
 def _observed_cells(sample: Sample, pairs: Any) -> tuple[Indices, Indices, Any]:
     """The flat positions of the observed responses, their clusters, and the labels."""
-    wide, groups = sample.endog.ndim == 2, sample.extras.get("groups")
+    wide, groups = sample.endog.ndim == 2, sample.all_extras.get("groups")
     if wide and (groups is not None or pairs is not None):
         raise ValueError(
             "endog has several columns, so each row is a cluster. To use groups or "

@@ -170,6 +170,10 @@ class PseudoLikelihoodMVN(CompositeLikelihoodModel):
             Description(facts, nobs=len(rows)),
         )
 
+    def _embed_rest(self, other: Any, rest: Array) -> Array:
+        objective: Any = self._objective
+        return objective.structure.nearest(other._objective.structure.matrix(rest))
+
     def _full_names(self) -> list[str]:
         joint = STRUCTURES[self.cov_struct](self.data.outcomes)
         return self.param_names[: self._objective.n_coef] + joint.names

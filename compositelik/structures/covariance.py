@@ -20,6 +20,9 @@ from compositelik.structures.domains import (
     IntraclassCorrelation,
 )
 
+# Nearer than this to one, the inverse of a matrix has too few digits for a Hessian.
+MARGIN = 1e-6
+
 
 class CovarianceStructure(ABC):
     """A family of covariance matrices for the named outcomes."""
@@ -184,7 +187,7 @@ class Exchangeable(Stationary):
     """One correlation for all pairs."""
 
     def dependence(self) -> dict[str, Domain]:
-        return {"rho": IntraclassCorrelation(pole=-1 / (self.size - 1))}
+        return {"rho": IntraclassCorrelation(pole=-1 / (self.size - 1), margin=MARGIN)}
 
     def design(self) -> Array:
         return 1 - np.eye(self.size, 1)
@@ -194,7 +197,7 @@ class Toeplitz(Stationary):
     """One correlation for each lag."""
 
     def dependence(self) -> dict[str, Domain]:
-        return {f"rho.L{lag}": Between() for lag in range(1, self.size)}
+        return {f"rho.L{lag}": Between(margin=MARGIN) for lag in range(1, self.size)}
 
     def design(self) -> Array:
         return np.eye(self.size)[:, 1:]
@@ -204,7 +207,7 @@ class Autoregressive(Stationary):
     """Correlation rho ** lag."""
 
     def dependence(self) -> dict[str, Domain]:
-        return {"rho": Autocorrelation()}
+        return {"rho": Autocorrelation(margin=MARGIN)}
 
     def design(self) -> Array:
         return np.eye(self.size, 1, -1)

@@ -4,7 +4,7 @@ A domain's link maps it to the real line. The optimiser steps on that scale,
 and Wald intervals are built on ``interval_scale``.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -72,6 +72,7 @@ class Between(Domain):
 
     lower: float = -1.0
     upper: float = 1.0
+    margin: float = field(default=1e-12, kw_only=True)  # the nearest to an edge it gets
 
     def link(self, value: Any) -> Any:
         return np.log((value - self.lower) / (self.upper - value))
@@ -87,7 +88,7 @@ class Between(Domain):
 
     def edge(self, value: float) -> float | None:
         gap = min(value - self.lower, self.upper - value)
-        return value if gap < 1e-12 * (self.upper - self.lower) else None
+        return value if gap < self.margin * (self.upper - self.lower) else None
 
 
 @dataclass(frozen=True)
@@ -150,18 +151,62 @@ class Power(Domain):
 
 
 @dataclass(frozen=True)
+class CurveLength(Domain):
+    """A correlation per step, seen at several ``gaps`` that occur in these ``shares``.
+
+    The link is the length of the curve that the correlations at those gaps trace
+    from zero, along which the estimate's error is about constant.
+    """
+
+    gaps: tuple[float, ...] = (1.0,)
+    shares: tuple[float, ...] = (1.0,)
+
+    def _speed(self, size: Any) -> Any:
+        """The derivative of the link in the log of the correlation's ``size``."""
+        gaps, shares = np.array(self.gaps), np.array(self.shares)
+        exponent = 2 * np.multiply.outer(np.log(np.maximum(size, 1e-300)), gaps)
+        square, rest = np.exp(exponent), -np.expm1(exponent)
+        # A pair that is more correlated than the average one is also more precise.
+        information = gaps**2 * square * (1 + square) / rest**2 @ shares
+        return np.sqrt(information / (1 + square @ shares)) * (rest @ shares)
+
+    def _table(self) -> tuple[Any, Any]:
+        """Rising values of -log(-log(correlation)), and the length up to each."""
+        rates = np.geomspace(min(30 / min(self.gaps), 690), 1e-15, 2000)
+        speed = self._speed(np.exp(-rates))
+        length = np.cumsum((speed[1:] + speed[:-1]) / 2 * -np.diff(rates))
+        return -np.log(rates), np.append(0.0, length)
+
+    def link(self, value: Any) -> Any:
+        where = -np.log(-np.log(np.clip(np.abs(value), 1e-300, 1 - 1e-16)))
+        return np.sign(value) * np.interp(where, *self._table())
+
+    def inverse(self, linked: Any) -> Any:
+        where, length = self._table()
+        return np.sign(linked) * np.exp(
+            -np.exp(-np.interp(np.abs(linked), length, where))
+        )
+
+    def slope(self, value: Any) -> Any:
+        size = np.maximum(np.abs(value), 1e-30 ** (1 / max(min(self.gaps), 0.2)))
+        return size / self._speed(size)
+
+
+@dataclass(frozen=True)
 class Autocorrelation(Between):
     """A correlation per time step, observed at gaps from ``shortest`` up."""
 
     shortest: float = 1.0
     typical: float = 1.0
 
+    def edge(self, value: float) -> float | None:
+        # With no gap of one step, the likelihood is flat at zero.
+        if self.shortest > 1 and abs(value) ** self.shortest < 1e-6:
+            return 0.0
+        return super().edge(value)
+
     def interval_scale(self, estimate: float, error: float) -> Domain:
-        # The nearly normal quantity is the correlation at the most telling gap.
-        if not 0 < abs(estimate) < 1:
-            return Domain(self.lower, self.upper)
-        telling = min(max(-1 / np.log(abs(estimate)), self.shortest), self.typical)
-        return Power(self.lower, self.upper, telling)
+        return Power(self.lower, self.upper, self.shortest)
 
 
 @dataclass(frozen=True)

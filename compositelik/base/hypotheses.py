@@ -1,0 +1,420 @@
+"""The part of the results that refits: ratio and score tests, and profile intervals."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from compositelik._types import Array, Seed
+from compositelik.base.constraints import (
+    in_working_coordinates,
+    independent,
+    parse_constraints,
+    positions,
+)
+from compositelik.base.nesting import nested_null
+from compositelik.base.uncertainty import SandwichResults
+from compositelik.errors import (
+    StandardErrorWarning,
+    UnavailableError,
+    check_choice,
+    check_count,
+    check_level,
+    warn,
+)
+from compositelik.inference import intervals, ratio, signed_root
+from compositelik.inference.optimize import Maximum
+from compositelik.inference.profile import Profile, find_limit
+from compositelik.inference.ratio import ADJUSTMENTS, Hypothesis, TestResult
+from compositelik.inference.signed_root import SignedRootResult, Simulation
+from compositelik.inference.subspace import Constraints
+from compositelik.structures.domains import REAL
+
+DEFAULT_ADJUSTMENT = "pace_salvan_sartori"
+
+
+class HypothesisResults(SandwichResults):
+    """Likelihood-based inference. It never asks which model it has."""
+
+    def _converged_maximum(self) -> Maximum:
+        if not self.converged:
+            raise UnavailableError(
+                "The fit did not converge, so it is no maximum to test."
+            )
+        return self._maximum
+
+    def _tested(self, given: Any) -> Constraints:
+        """What a hypothesis adds to the fit's own constraints, in working form."""
+        names = self.model.param_names
+        terms = [given] if isinstance(given, str) else given
+        if isinstance(terms, list | tuple) and all(isinstance(t, str) for t in terms):
+            parts = [
+                dict.fromkeys(found, 0.0)
+                if (found := self.model._term_params(t))
+                else t
+                for t in terms
+            ]
+            tested = sum(
+                (parse_constraints(p, names) for p in parts),
+                Constraints.none(len(names)),
+            )
+        else:
+            tested = parse_constraints(given, names)
+        held = self._constraints
+        both = independent(held + tested)
+        added = Constraints(both.matrix[len(held) :], both.values[len(held) :])
+        if not len(added):
+            raise ValueError("constraints adds nothing to what the fit already holds.")
+        self.model._read_constraints((both.matrix, both.values))  # checks the domain
+        return in_working_coordinates(added, self._coordinates)
+
+    def _ratio_test(
+        self, null: Maximum, rows: Array, adjustment: str | None, simulation: Simulation
+    ) -> TestResult:
+        def covariance(rows: Array) -> Array:
+            lost = self._blind_rows(rows).any()
+            return self._working_cov_of(rows) * (np.nan if lost else 1.0)
+
+        hypothesis = Hypothesis(self._maximum, null, rows, covariance, self._df)
+        if adjustment == "bootstrap":
+            return hypothesis.bootstrap(*vars(simulation).values())
+        self._check_supported(len(rows))
+        return hypothesis.test(adjustment or DEFAULT_ADJUSTMENT)
+
+    def lr_test(
+        self,
+        constraints: Any,
+        adjustment: str | None = None,
+        *,
+        repetitions: int = 999,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+    ) -> TestResult:
+        """The composite likelihood ratio test, adjusted to hold its level.
+
+        Parameters
+        ----------
+        constraints : str, list of str, dict or tuple
+            Linear constraints, as for ``fit_constrained``; or terms of the formula,
+            whose coefficients are then all zero.
+        adjustment : str, optional
+            ``"pace_salvan_sartori"`` (the default), ``"chandler_bate"``,
+            ``"satterthwaite"``, ``"first_moment"`` or ``"weighted_chi2"`` use the
+            fit's own sandwich. ``"bootstrap"`` simulates from the null fit, so it
+            trusts the whole model. ``"none"`` shows the invalid raw test.
+        repetitions, rng, n_jobs
+            The size, seed and number of workers of the bootstrap.
+
+        Returns
+        -------
+        TestResult
+
+        Raises
+        ------
+        UnavailableError
+            If the units are too few for a joint test of this many constraints.
+        """
+        simulation = _options(adjustment, repetitions, rng, n_jobs)
+        tested = self._tested(constraints)
+        null = ratio.null_fit(self._converged_maximum(), tested)
+        return self._ratio_test(null, tested.matrix, adjustment, simulation)
+
+    def compare_lr_test(
+        self,
+        restricted: Any,
+        adjustment: str | None = None,
+        *,
+        repetitions: int = 999,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+    ) -> TestResult:
+        """Test a nested fit against this one.
+
+        Parameters
+        ----------
+        restricted : results
+            A fit with fewer regressors, a simpler covariance or more constraints,
+            on the same rows, components and weights.
+        adjustment, repetitions, rng, n_jobs
+            As for ``lr_test``.
+
+        Returns
+        -------
+        TestResult
+        """
+        simulation = _options(adjustment, repetitions, rng, n_jobs)
+        small = getattr(restricted, "_results", restricted)
+        self._converged_maximum()
+        null, rows, linear = nested_null(self, small)
+        if adjustment == "bootstrap" and not linear:
+            raise UnavailableError(
+                "The bootstrap needs a null that is linear in this model's parameters."
+            )
+        return self._ratio_test(null, rows, adjustment, simulation)
+
+    def score_test(self, constraints: Any = None) -> TestResult:
+        """The score test, with H and J taken at the fit under the null.
+
+        Parameters
+        ----------
+        constraints : optional
+            As for ``lr_test``. A constrained fit tests its own by default.
+
+        Returns
+        -------
+        TestResult
+        """
+        fit = self._converged_maximum()
+        if constraints is not None:
+            tested, free = self._tested(constraints), fit.constraints
+            null = ratio.null_fit(fit, tested)
+        elif fit.constraints:
+            null, tested, free = fit, fit.constraints, Constraints.none(len(fit.x))
+        else:
+            raise ValueError(
+                "Give constraints, or call score_test on a constrained fit."
+            )
+        options = self.cov_type, self.cov_kwds, self.use_t
+        return ratio.score_test(null, free, tested.matrix, *options)
+
+    def _profile(self, i: int) -> Profile:
+        if self._fixed[i]:
+            raise ValueError(
+                f"{self.model.param_names[i]} is fixed by the constraints."
+            )
+        row = self._coordinates.working_rows(np.eye(1, len(self.params), i))[0]
+        origin = self._coordinates.origin
+        return Profile(
+            self._converged_maximum(), row, origin[i] if i < len(origin) else 0.0
+        )
+
+    def _position(self, name: str, value: float | None = None) -> int:
+        (i,) = positions([name], self.model.param_names, "name")
+        if value is not None:
+            self.model._read_constraints({name: value})
+        return i
+
+    def signed_root_test(
+        self,
+        name: str,
+        value: float = 0.0,
+        method: str = "higher_order",
+        alternative: str = "two-sided",
+        *,
+        repetitions: int = 3999,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+    ) -> SignedRootResult:
+        """Test one parameter by the signed root r, with the others profiled out.
+
+        The null distribution of r is that of the whole model, so unlike
+        ``lr_test`` this is accurate in very small samples but not robust.
+
+        Parameters
+        ----------
+        name : str
+        value : float
+            The parameter's value under the null.
+        method : str
+            ``"higher_order"`` corrects r for its mean, variance and skewness. Where
+            that expansion is poor it takes the exact pivot or simulates, and the
+            result says so. ``"expansion"`` and ``"bootstrap"`` force one route, and
+            ``"first_order"`` only rescales r.
+        alternative : {"two-sided", "larger", "smaller"}
+            Where the parameter lies if the null is false.
+        repetitions, rng, n_jobs
+            The size, seed and number of workers of a simulation.
+
+        Returns
+        -------
+        SignedRootResult
+        """
+        check_choice("method", method, signed_root.METHODS)
+        check_choice("alternative", alternative, signed_root.ALTERNATIVES)
+        simulation = _options(None, repetitions, rng, n_jobs)
+        profile = self._profile(self._position(name, value))
+        return signed_root.signed_root_test(
+            profile, float(value), method, alternative, simulation
+        )
+
+    def profile(self, name: str, values: Any = None) -> pd.DataFrame:
+        """The profile of one parameter, as likelihood ratio statistics.
+
+        Parameters
+        ----------
+        name : str
+        values : array_like, optional
+            By default, 41 points across the 99.5% Wald interval.
+
+        Returns
+        -------
+        DataFrame
+            The ``raw`` and the ``adjusted`` statistic at each value; NaN where the
+            model cannot be fitted.
+        """
+        i = self._position(name)
+        profile = self._profile(i)
+        if np.isnan(self.bse[i]):
+            raise UnavailableError(f"The standard error of {name} is withheld.")
+        if values is None:
+            lower, upper = self._wald_intervals(0.005)[i]
+            values = np.linspace(lower, upper, 43)[1:-1]
+        values = np.array(values, dtype=float, ndmin=1)
+        raw = np.full(len(values), np.nan)
+        for j in np.argsort(np.abs(values - profile.estimate)):
+            if self.model._objective.domains[i].contains(values[j]):
+                with suppress(UnavailableError):
+                    raw[j] = profile.root(values[j]) ** 2
+        adjusted = raw * profile.naive_variance() / self.bse[i] ** 2
+        return pd.DataFrame(
+            {"raw": raw, "adjusted": adjusted}, pd.Index(values, name=name)
+        )
+
+    def conf_int(
+        self,
+        alpha: float = 0.05,
+        method: str = "wald",
+        *,
+        params: str | Sequence[str] | None = None,
+        repetitions: int = 1999,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+    ) -> Any:
+        """Confidence intervals, which stay inside each parameter's domain.
+
+        Parameters
+        ----------
+        alpha : float
+            One minus the coverage.
+        method : {"wald", "profile", "higher_order"}
+            Wald intervals are on a scale that suits each parameter, and ``pvalues``
+            invert them. The others invert ``lr_test`` and ``signed_root_test``.
+        params : str or sequence of str, optional
+            Only these parameters.
+        repetitions, rng, n_jobs
+            As for ``signed_root_test``.
+
+        Returns
+        -------
+        DataFrame or ndarray
+            Lower and upper limits, one row for each parameter. For higher-order
+            intervals, ``attrs["method"]`` says how each limit was found.
+        """
+        return self._intervals(alpha, method, params, repetitions, rng, n_jobs)[0]
+
+    def _intervals(
+        self,
+        alpha: float = 0.05,
+        method: str = "wald",
+        params: str | Sequence[str] | None = None,
+        repetitions: int = 1999,
+        rng: Seed = 0,
+        n_jobs: int | None = None,
+    ) -> tuple[Array, list[str], dict[str, list[str]]]:
+        """The limits, their parameters' names, and the route to each."""
+        check_choice("method", method, ("wald", "profile", "higher_order"))
+        simulation = _options(None, repetitions, rng, n_jobs)
+        limits, names = self._wald_intervals(check_level(alpha)), self.model.param_names
+        wanted = (
+            names
+            if params is None
+            else [params]
+            if isinstance(params, str)
+            else list(params)
+        )
+        chosen = positions(wanted, names, "params")
+        critical, failed = intervals.quantile(alpha, self._df), 0
+        routes: dict[str, list[str]] = {}
+        for i in chosen if method != "wald" else ():
+            if not self.bse[i] > 0:
+                continue
+            profile, scale = self._profile(i), self._scales().get(i, REAL)
+            domain = self.model._objective.domains[i]
+            # A Wald link can stop short of the domain, where a profile need not.
+            scale = (
+                domain
+                if scale.lower > domain.lower or getattr(scale, "floor", 0)
+                else scale
+            )
+            for j, (sign, tail) in enumerate([(1, 1 - alpha / 2), (-1, alpha / 2)]):
+                if method == "profile":
+                    target = (
+                        sign
+                        * critical
+                        * self.bse[i]
+                        / np.sqrt(profile.naive_variance())
+                    )
+                    limits[i, j] = find_limit(
+                        profile.root,
+                        target,
+                        profile.estimate,
+                        limits[i, j],
+                        scale,
+                        1e-6 * abs(target),
+                    )
+                else:
+                    limits[i, j], route, lost = signed_root.higher_order_limit(
+                        profile, tail, limits[i, j], scale, simulation
+                    )
+                    routes[names[i]], failed = (
+                        [*routes.get(names[i], []), route],
+                        failed + lost,
+                    )
+        if failed:
+            warn(
+                f"{failed} simulated data sets could not be fitted.",
+                StandardErrorWarning,
+            )
+        return limits[chosen], wanted, routes
+
+    def delta_method(
+        self, function: Callable[[Any], Any], alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Estimates and Wald intervals for any smooth function of the parameters.
+
+        Parameters
+        ----------
+        function : callable
+            It takes what ``params`` is, and returns a number, an array, a dict or a
+            Series. For a skewed quantity, return its log and transform back.
+        alpha : float
+            One minus the coverage.
+
+        Returns
+        -------
+        DataFrame
+            ``estimate``, ``se``, ``lower`` and ``upper``, one row for each value.
+        """
+        critical = intervals.quantile(check_level(alpha), self._df)
+
+        def values(params: Array) -> pd.Series:
+            found = function(self.model.data.wrap_output(params, "columns"))
+            named = isinstance(found, dict | pd.Series)
+            return pd.Series(found if named else np.ravel(found), dtype=float)
+
+        estimate = values(self.params.copy())
+        spread = np.sqrt(np.nan_to_num(self._working_cov.diagonal()).clip(0))
+        spread[self._at_edge] = 0
+        gradient = np.zeros((len(estimate), len(spread)))
+        for j in np.flatnonzero(spread).tolist():
+            size = 1e-4 * spread[j]
+            step = self._coordinates.push(np.eye(1, len(spread), j)[0] * size)
+            gradient[:, j] = (
+                values(self.params + step) - values(self.params - step)
+            ) / (2 * size)
+        error = np.sqrt(self._variances_of(gradient))
+        columns = {"estimate": estimate, "se": error}
+        half = critical * error
+        return pd.DataFrame(
+            columns | {"lower": estimate - half, "upper": estimate + half}
+        )
+
+
+def _options(
+    adjustment: str | None, repetitions: int, rng: Seed, n_jobs: int | None
+) -> Simulation:
+    if adjustment is not None:
+        check_choice("adjustment", adjustment, ADJUSTMENTS)
+    return Simulation(check_count("repetitions", repetitions, 19), rng, n_jobs)

@@ -1,0 +1,104 @@
+"""Profiles of one linear function of the parameters, and limits that invert a test."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from compositelik._types import Array
+from compositelik.errors import UnavailableError
+from compositelik.inference.optimize import Maximum, maximize
+from compositelik.inference.ratio import raw_statistic
+from compositelik.inference.subspace import Constraints
+from compositelik.structures.domains import Domain
+
+
+class Profile:
+    """The maxima with ``row @ x + offset`` held at each value."""
+
+    def __init__(self, fit: Maximum, row: Array, offset: float) -> None:
+        self.fit, self.row, self.offset = fit, row, offset
+        self.estimate = float(row @ fit.x + offset)
+        self._path = {self.estimate: fit}
+
+    def naive_variance(self) -> float:
+        return float(self.row @ self.fit.bread.solve(self.row))
+
+    def _guess(self, value: float) -> Array | None:
+        """Continue the path from the nearest values already held."""
+        if self.fit.at_edge:
+            return None
+        near, *others = sorted(self._path, key=lambda held: abs(held - value))
+        x = self._path[near].x
+        if others:
+            slope = (self._path[others[0]].x - x) / (others[0] - near)
+        else:
+            slope = self.fit.bread.solve(self.row) / self.naive_variance()
+        guess = x + slope * (value - near)
+        return guess if self.fit.objective.is_admissible(guess) else x
+
+    def at(self, value: float) -> Maximum:
+        if value not in self._path:
+            held = Constraints(self.row[None], np.array([value - self.offset]))
+            constraints = self.fit.constraints + held
+            found = maximize(
+                self.fit.objective, constraints, self._guess(value), tol=1e-7
+            )
+            if not found.converged:
+                raise UnavailableError(
+                    f"The fit at the value {value:g} did not converge."
+                )
+            self._path[value] = found
+        return self._path[value]
+
+    def root(self, value: float) -> float:
+        """The signed root of the raw likelihood ratio statistic."""
+        size = np.sqrt(raw_statistic(self.fit, self.at(value)))
+        return float(np.copysign(size, self.estimate - value))
+
+
+def find_limit(
+    statistic: Callable[[float], float],
+    target: float,
+    estimate: float,
+    guess: float,
+    scale: Domain,
+    tol: float = 1e-6,
+) -> float:
+    """Where a decreasing ``statistic``, about zero at the estimate, equals ``target``.
+
+    It takes secant steps on the link ``scale``, where the statistic is nearly
+    straight. A value at which the model fails counts as rejected, and the domain's
+    edge is the limit if nothing before it is rejected.
+    """
+    centre, side = scale.link(estimate), -np.sign(target)
+    edge = scale.upper if side > 0 else scale.lower
+    inside = np.nextafter(edge, estimate)
+    with np.errstate(divide="ignore"):
+        first = here = abs(scale.link(guess) - centre)
+    first = here = first if 0 < first < np.inf else 1.0
+    low, high, last = 0.0, np.inf, (0.0, -abs(target))
+    for _ in range(80):
+        with np.errstate(all="ignore"):
+            value = float(scale.inverse(centre + side * here))
+        excess = np.inf
+        if scale.lower < value < scale.upper:
+            try:
+                excess = -side * (statistic(value) - target)
+            except UnavailableError:
+                excess = np.inf
+        if abs(excess) < tol:
+            return value
+        low, high = (here, high) if excess < 0 else (low, here)
+        if high - low < 1e-11 * first or low > 1e6 * first:
+            break
+        proposal = np.nan
+        if np.isfinite(excess):
+            if excess != last[1]:
+                proposal = here - excess * (here - last[0]) / (excess - last[1])
+            last = here, excess
+        if not low < proposal < min(high, 4 * here):
+            proposal = (low + high) / 2 if np.isfinite(high) else 3 * low
+        here = proposal
+    if np.isinf(high):
+        return float(inside if np.isfinite(edge) else edge)
+    return float(np.median([value, inside, estimate]))
