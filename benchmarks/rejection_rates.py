@@ -15,11 +15,11 @@ from scipy import stats
 import compositelik as cl
 
 ADJUSTMENTS = [
-    "pace_salvan_sartori",
-    "chandler_bate",
-    "satterthwaite",
     "weighted_chi2",
+    "satterthwaite",
     "first_moment",
+    "chandler_bate",
+    "pace_salvan_sartori",
     "none",
 ]
 FIFTY = partial(clusters, sizes=[5] * 50)
@@ -150,7 +150,7 @@ if __name__ == "__main__":
     samples = int(sys.argv[2]) if sys.argv[2:] else 4000
     run = Parallel(-1, return_as="generator")
     if sys.argv[1] == "joint":
-        header = ["PSS", "CB", "Satt.", "Weighted", "First", "Raw", "Score", "Wald"]
+        header = ["Weighted", "Satt.", "First", "CB", "PSS", "Raw", "Score", "Wald"]
         row("Design", "Tested", *header)
         row(*["---"] * 10)
         found = run(delayed(joint_sizes)(*case[1:], samples) for case in JOINT)

@@ -163,7 +163,8 @@ def test_the_same_components_compare_across_models():
 
 def test_score_test_by_its_formula():
     model = STUDIES["intraclass"].model()
-    null = model.fit_constrained("z = 0, rho = 0.3")
+    textbook = {"cov_type": "cluster", "cov_kwds": {"use_correction": False}}
+    null = model.fit_constrained("z = 0, rho = 0.3", **textbook)
     bread, scores = (
         np.linalg.inv(model.information(null.params)),
         model.score_obs(null.params),
@@ -171,7 +172,10 @@ def test_score_test_by_its_formula():
     influence = (scores @ bread)[:, [2, 4]]
     total = influence.sum(0)
     statistic = total @ np.linalg.solve(influence.T @ influence, total)
-    for test in (null.score_test(), model.fit().score_test("z = 0, rho = 0.3")):
+    for test in (
+        null.score_test(),
+        model.fit(**textbook).score_test("z = 0, rho = 0.3"),
+    ):
         assert_allclose(
             [test.statistic, test.pvalue],
             [statistic, stats.chi2.sf(statistic, 2)],

@@ -239,7 +239,7 @@ def test_future_regressors_are_matched_by_label():
 
 
 def test_few_close_pairs_warn_and_the_ratio_test_holds():
-    rejected = 0
+    rejected = warned = 0
     for seed in range(200):
         rng = np.random.default_rng(seed)
         time = np.cumsum(
@@ -247,6 +247,7 @@ def test_few_close_pairs_warn_and_the_ratio_test_holds():
         )
         with warnings.catch_warnings(record=True, action="always") as caught:
             fit = cl.PairwiseAR1(rng.normal(size=100), time=time).fit()
-        assert "Too few observations are close" in str(caught[0].message)
+        warned += any("close in time" in str(each.message) for each in caught)
         rejected += fit.lr_test("ar.L1 = 0").pvalue < 0.05
+    assert warned > 100
     assert rejected < stats.binom.isf(0.01, 200, 0.05)

@@ -32,7 +32,8 @@ from compositelik.inference.signed_root import SignedRootResult, Simulation
 from compositelik.inference.subspace import Constraints
 from compositelik.structures.domains import REAL
 
-DEFAULT_ADJUSTMENT = "pace_salvan_sartori"
+# Its measured size varies least from one design to another.
+DEFAULT_ADJUSTMENT = "weighted_chi2"
 
 
 class HypothesisResults(SandwichResults):
@@ -100,9 +101,10 @@ class HypothesisResults(SandwichResults):
             Linear constraints, as for ``fit_constrained``; or terms of the formula,
             whose coefficients are then all zero.
         adjustment : str, optional
-            ``"pace_salvan_sartori"`` (the default), ``"chandler_bate"``,
-            ``"satterthwaite"``, ``"first_moment"`` or ``"weighted_chi2"`` use the
-            fit's own sandwich. ``"bootstrap"`` simulates from the null fit, so it
+            ``"weighted_chi2"`` (the default), ``"satterthwaite"``,
+            ``"first_moment"``, ``"chandler_bate"`` and ``"pace_salvan_sartori"``
+            use the fit's own sandwich.
+            ``"bootstrap"`` simulates from the null fit, so it
             trusts the whole model. ``"none"`` shows the invalid raw test.
         repetitions, rng, n_jobs
             The size, seed and number of workers of the bootstrap.

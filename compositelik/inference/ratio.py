@@ -28,8 +28,8 @@ class TestResult:
     Attributes
     ----------
     statistic : float
-        The adjusted statistic, on a chi-square scale. For the weighted chi-square
-        and the bootstrap, which adjust the reference instead, it is the raw one.
+        The adjusted statistic, on a chi-square scale. The weighted chi-square
+        divides the raw one by the mean eigenvalue; the bootstrap leaves it as it is.
     pvalue : float
     df : float
         The number of constraints, or Satterthwaite's degrees of freedom.
@@ -199,11 +199,17 @@ class Hypothesis:
                 value = 0.0
             reference = f"a weighted sum of {self.d} chi2(1)"
             return replace(
-                result, pvalue=upper_tail(weights, df, value), reference=reference
+                result,
+                statistic=float(self.raw / values.mean()),
+                pvalue=upper_tail(weights, df, value),
+                reference=reference,
             )
         factor, d, inverted, v = 1.0, float(self.d), False, np.inf
         if adjustment != "none" and values.size:
-            rule = "satterthwaite" if adjustment == "weighted_chi2" else adjustment
+            # On a boundary the weights no longer apply, so take an invariant form.
+            rule = (
+                "pace_salvan_sartori" if adjustment == "weighted_chi2" else adjustment
+            )
             (factor, d, inverted), v = getattr(self, rule)(), self.df
         # Each parameter on a boundary is free to move in half of all samples.
         b, statistic = len(self.boundary), factor * self.raw
@@ -311,7 +317,7 @@ def score_test(
     there.bread = Solver(objective.sensitivity(null.x), there.basis)
     if cov_type == "bootstrap":  # refits measure the spread about the estimate
         cov_type = "simulation"
-    elif cov_type == "jackknife":
+    elif cov_type == "jackknife" and not cov_kwds.get("calibrate"):
         cov_type, cov_kwds = "cluster", {"use_correction": False}
     sandwich = Sandwich(there, cov_type, cov_kwds)
     found = Hypothesis(there, null, rows, sandwich.covariance_of, sandwich.estimate.df)
