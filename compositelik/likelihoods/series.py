@@ -91,8 +91,11 @@ class SeriesObjective(PairedObjective):
     def candidates(self) -> Array:
         assert isinstance(self.rho_domain, Autocorrelation)
         grid = START_GRID[self.rho_domain.lower < START_GRID]
-        size = np.abs(grid) ** (1 / self.rho_domain.typical)
-        return np.sign(grid) * np.clip(size, 1e5 * SMALLEST_DECAY, 1 - 1e-13)
+        # Where gaps vary widely, the peak may be at the scale of any of them.
+        shortest, typical = self.rho_domain.shortest, self.rho_domain.typical
+        gaps = np.geomspace(typical, shortest, 1 + min(int(np.log(typical / shortest) / 1.5), 2))
+        size = np.abs(grid) ** (1 / gaps[:, None])
+        return (np.sign(grid) * np.clip(size, 1e5 * SMALLEST_DECAY, 1 - 1e-13)).ravel()
 
     def check_identified(self, constraints: Array) -> None:
         if self.n_obs < self.n_coef + 2 - len(constraints):
