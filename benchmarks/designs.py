@@ -68,3 +68,14 @@ def outcomes(rng, n, q=3, rho=0.5, heavy=False, missing=0.0, slope=False, **opti
     rest = {"unstructured": cov[np.tril_indices(q)], "toeplitz": lags}
     truth = [1.0] * (q * x.shape[1]) + list(rest.get(structure, [1.0, rho]))
     return cl.PseudoLikelihoodMVN(y, x, **options), truth
+
+
+def dropout(rng, n):
+    """Four visits of mean 0, variance 1 and correlation 0.6; about half drop out.
+
+    The higher the last response, the likelier it is the last.
+    """
+    y = np.sqrt(0.6) * rng.normal(size=(n, 1)) + np.sqrt(0.4) * rng.normal(size=(n, 4))
+    leaves = rng.random((n, 3)) < 1 / (1 + np.exp(1.4 - y[:, :3]))
+    y[:, 1:][leaves.cumsum(1) > 0] = np.nan
+    return y

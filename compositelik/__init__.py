@@ -8,6 +8,8 @@ from compositelik.base.nesting import compare
 from compositelik.base.results import CompositeLikelihoodResults
 from compositelik.base.study import efficiency_curve, simulation_study
 from compositelik.base.tables import summary_col
+from compositelik.base.weighting import sparse_path
+from compositelik.components.weights import ClassWeights
 from compositelik.errors import (
     BoundaryWarning,
     DataWarning,
@@ -19,10 +21,13 @@ from compositelik.graphics.plots import (
     plot_efficiency,
     plot_ellipses,
     plot_profile,
+    plot_sparse_path,
 )
 from compositelik.inference.ratio import TestResult
 from compositelik.inference.signed_root import SignedRootResult
 from compositelik.models.ar1 import PairwiseAR1
+from compositelik.models.custom import ComponentModel, CompositeLikelihood
+from compositelik.models.independence import IndependenceLikelihood
 from compositelik.models.intraclass import IntraclassPairwise
 from compositelik.models.mvn import PseudoLikelihoodMVN
 
@@ -30,10 +35,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BoundaryWarning",
+    "ClassWeights",
+    "ComponentModel",
+    "CompositeLikelihood",
     "CompositeLikelihoodModel",
     "CompositeLikelihoodResults",
     "DataWarning",
     "Efficiency",
+    "IndependenceLikelihood",
     "IntraclassPairwise",
     "MLEResults",
     "PairwiseAR1",
@@ -49,6 +58,8 @@ __all__ = [
     "plot_efficiency",
     "plot_ellipses",
     "plot_profile",
+    "plot_sparse_path",
     "simulation_study",
+    "sparse_path",
     "summary_col",
 ]

@@ -93,6 +93,10 @@ def _triangle(design: Array, names: list[str], where: str = "") -> Array:
     return triangle
 
 
+def check_rank(exog: Array, names: list[str]) -> None:
+    _triangle(np.asarray(exog, dtype=float).T, names)
+
+
 def _remove_fit(y: Array, design: Array, name: str, out: Array) -> Array:
     """Least squares on a well-conditioned design; the residuals go to ``out``."""
     low, high = y.min(), y.max()

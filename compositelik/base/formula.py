@@ -134,6 +134,21 @@ def _roles(text: str) -> tuple[set[str], set[str]]:
     return bare, computed
 
 
+def columns_of(term: str, spec: Any) -> list[str]:
+    """The design columns of a term, whatever its spacing or order of factors."""
+
+    def key(text: str) -> set[str]:
+        parts = (re.sub(r"\s", "", part) for part in split_outside_brackets(text, ":"))
+        return {re.sub(r"^C\((\w+)(,.*)?\)$", r"\1", part) for part in parts}
+
+    return [
+        name
+        for each, columns in spec.term_slices.items()
+        if key(each.name() if hasattr(each, "name") else str(each)) == key(term)
+        for name in spec.column_names[columns]
+    ]
+
+
 def local_variables(
     formula: Any, data: pd.DataFrame, scope: Mapping[str, Any]
 ) -> dict[str, Any]:
@@ -197,23 +212,6 @@ class Terms:
         if self._spec is None:
             self._learn()
         return self._spec
-
-    def columns_of(self, term: str) -> list[str]:
-        """The design columns of a term, whatever its spacing or order of factors."""
-
-        def key(text: str) -> set[str]:
-            parts = split_outside_brackets(text, ":")
-            return {
-                re.sub(r"^C\((\w+)(,.*)?\)$", r"\1", re.sub(r"\s", "", p))
-                for p in parts
-            }
-
-        return [
-            name
-            for each, columns in self.spec.term_slices.items()
-            if key(each.name() if hasattr(each, "name") else str(each)) == key(term)
-            for name in self.names[columns]
-        ]
 
     def learn(self) -> Array:
         """The design of the frame, with NaN in rows that cannot be evaluated."""

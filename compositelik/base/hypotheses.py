@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,18 @@ from compositelik.errors import (
     warn,
 )
 from compositelik.inference import intervals, ratio, signed_root
+from compositelik.inference.adjusted import SURFACES, AdjustedLoglike
 from compositelik.inference.optimize import Maximum
 from compositelik.inference.profile import Profile, find_limit
 from compositelik.inference.ratio import ADJUSTMENTS, Hypothesis, TestResult
 from compositelik.inference.signed_root import SignedRootResult, Simulation
 from compositelik.inference.subspace import Constraints
+from compositelik.likelihoods.equations import NO_LIKELIHOOD
 from compositelik.structures.domains import REAL
 
 # Its measured size varies least from one design to another.
 DEFAULT_ADJUSTMENT = "weighted_chi2"
+SURFACE_TESTS = ("vertical", "cholesky", "spectral")
 
 
 class HypothesisResults(SandwichResults):
@@ -45,6 +49,23 @@ class HypothesisResults(SandwichResults):
                 "The fit did not converge, so it is no maximum to test."
             )
         return self._maximum
+
+    def _likelihood_maximum(self) -> Maximum:
+        if np.isnan(self.llf):
+            raise UnavailableError(NO_LIKELIHOOD)
+        return self._converged_maximum()
+
+    def _adjusted(self, adjustment: str) -> AdjustedLoglike:
+        check_choice("adjustment", adjustment, SURFACES)
+        fit = self._likelihood_maximum()
+        if np.isnan(self.bse).any():
+            raise UnavailableError(
+                "Adjusting the likelihood needs every standard error."
+            )
+        frame = np.eye(len(fit.x)) if fit.basis is None else fit.basis
+        if adjustment == "spectral" and fit.basis is None:  # on the natural scale
+            frame = np.linalg.inv(self._coordinates.push(frame))
+        return AdjustedLoglike(fit, self._working_cov, adjustment, frame)
 
     def _tested(self, given: Any) -> Constraints:
         """What a hypothesis adds to the fit's own constraints, in working form."""
@@ -105,7 +126,9 @@ class HypothesisResults(SandwichResults):
             ``"first_moment"``, ``"chandler_bate"`` and ``"pace_salvan_sartori"``
             use the fit's own sandwich.
             ``"bootstrap"`` simulates from the null fit, so it
-            trusts the whole model. ``"none"`` shows the invalid raw test.
+            trusts the whole model. ``"vertical"``, ``"cholesky"`` and ``"spectral"``
+            maximise that ``adjusted_loglike`` under the null. ``"none"`` shows the
+            invalid raw test.
         repetitions, rng, n_jobs
             The size, seed and number of workers of the bootstrap.
 
@@ -120,7 +143,22 @@ class HypothesisResults(SandwichResults):
         """
         simulation = _options(adjustment, repetitions, rng, n_jobs)
         tested = self._tested(constraints)
-        null = ratio.null_fit(self._converged_maximum(), tested)
+        if adjustment in SURFACE_TESTS:
+            # The adjusted likelihood is tested as a full one would be.
+            fit = self._adjusted(adjustment).maximum(self._maximum)
+            self._check_supported(len(tested))
+            statistic = ratio.raw_statistic(fit, ratio.null_fit(fit, tested))
+            pvalue, reference = ratio.reference_tail(
+                statistic, len(tested), self._df, True
+            )
+            method = f"Ratio test, {adjustment} adjustment"
+            changes: dict[str, Any] = {
+                "statistic": statistic,
+                "pvalue": pvalue,
+                "reference": reference,
+            }
+            return replace(self.lr_test(constraints, "none"), method=method, **changes)
+        null = ratio.null_fit(self._likelihood_maximum(), tested)
         return self._ratio_test(null, tested.matrix, adjustment, simulation)
 
     def compare_lr_test(
@@ -148,7 +186,8 @@ class HypothesisResults(SandwichResults):
         """
         simulation = _options(adjustment, repetitions, rng, n_jobs)
         small = getattr(restricted, "_results", restricted)
-        self._converged_maximum()
+        check_choice("adjustment", adjustment or DEFAULT_ADJUSTMENT, ADJUSTMENTS)
+        self._likelihood_maximum()
         null, rows, linear = nested_null(self, small)
         if adjustment == "bootstrap" and not linear:
             raise UnavailableError(
@@ -181,16 +220,16 @@ class HypothesisResults(SandwichResults):
         options = self.cov_type, self.cov_kwds, self.use_t
         return ratio.score_test(null, free, tested.matrix, *options)
 
-    def _profile(self, i: int) -> Profile:
+    def _profile(self, i: int, surface: str | None = None) -> Profile:
         if self._fixed[i]:
             raise ValueError(
                 f"{self.model.param_names[i]} is fixed by the constraints."
             )
         row = self._coordinates.working_rows(np.eye(1, len(self.params), i))[0]
         origin = self._coordinates.origin
-        return Profile(
-            self._converged_maximum(), row, origin[i] if i < len(origin) else 0.0
-        )
+        fit = self._likelihood_maximum()
+        fit = fit if surface is None else self._adjusted(surface).maximum(fit)
+        return Profile(fit, row, origin[i] if i < len(origin) else 0.0)
 
     def _position(self, name: str, value: float | None = None) -> int:
         (i,) = positions([name], self.model.param_names, "name")
@@ -237,6 +276,16 @@ class HypothesisResults(SandwichResults):
         check_choice("alternative", alternative, signed_root.ALTERNATIVES)
         simulation = _options(None, repetitions, rng, n_jobs)
         profile = self._profile(self._position(name, value))
+        try:
+            self.model._objective.variability_blocks(
+                self.model._objective.nearest_joint(self._x)
+            )
+        except UnavailableError:
+            if method == "first_order":  # with no exact J, the sandwich gives the scale
+                scale = self.bse[self._position(name)] ** 2 / profile.naive_variance()
+                return signed_root.first_order_test(
+                    profile.root(value), scale, alternative
+                )
         return signed_root.signed_root_test(
             profile, float(value), method, alternative, simulation
         )
@@ -280,6 +329,7 @@ class HypothesisResults(SandwichResults):
         method: str = "wald",
         *,
         params: str | Sequence[str] | None = None,
+        adjustment: str | None = None,
         repetitions: int = 1999,
         rng: Seed = 0,
         n_jobs: int | None = None,
@@ -295,6 +345,8 @@ class HypothesisResults(SandwichResults):
             invert them. The others invert ``lr_test`` and ``signed_root_test``.
         params : str or sequence of str, optional
             Only these parameters.
+        adjustment : {"vertical", "cholesky", "spectral"}, optional
+            Profile that ``adjusted_loglike``, rather than rescale the raw profile.
         repetitions, rng, n_jobs
             As for ``signed_root_test``.
 
@@ -304,19 +356,26 @@ class HypothesisResults(SandwichResults):
             Lower and upper limits, one row for each parameter. For higher-order
             intervals, ``attrs["method"]`` says how each limit was found.
         """
-        return self._intervals(alpha, method, params, repetitions, rng, n_jobs)[0]
+        return self._intervals(
+            alpha, method, params, adjustment, repetitions, rng, n_jobs
+        )[0]
 
     def _intervals(
         self,
         alpha: float = 0.05,
         method: str = "wald",
         params: str | Sequence[str] | None = None,
+        adjustment: str | None = None,
         repetitions: int = 1999,
         rng: Seed = 0,
         n_jobs: int | None = None,
     ) -> tuple[Array, list[str], dict[str, list[str]]]:
         """The limits, their parameters' names, and the route to each."""
         check_choice("method", method, ("wald", "profile", "higher_order"))
+        if adjustment is not None:
+            check_choice("adjustment", adjustment, SURFACE_TESTS)
+            if method != "profile":
+                raise ValueError("adjustment applies to method='profile' only.")
         simulation = _options(None, repetitions, rng, n_jobs)
         limits, names = self._wald_intervals(check_level(alpha)), self.model.param_names
         wanted = (
@@ -332,7 +391,7 @@ class HypothesisResults(SandwichResults):
         for i in chosen if method != "wald" else ():
             if not self.bse[i] > 0:
                 continue
-            profile, scale = self._profile(i), self._scales().get(i, REAL)
+            profile, scale = self._profile(i, adjustment), self._scales().get(i, REAL)
             domain = self.model._objective.domains[i]
             # A Wald link can stop short of the domain, where a profile need not.
             scale = (
@@ -418,5 +477,5 @@ def _options(
     adjustment: str | None, repetitions: int, rng: Seed, n_jobs: int | None
 ) -> Simulation:
     if adjustment is not None:
-        check_choice("adjustment", adjustment, ADJUSTMENTS)
+        check_choice("adjustment", adjustment, (*ADJUSTMENTS, *SURFACE_TESTS))
     return Simulation(check_count("repetitions", repetitions, 19), rng, n_jobs)

@@ -23,7 +23,13 @@ from compositelik.base.constraints import (
     read_params,
 )
 from compositelik.base.design import Coordinates
-from compositelik.base.formula import Terms, as_frame, evaluate_formula, local_variables
+from compositelik.base.formula import (
+    Terms,
+    as_frame,
+    columns_of,
+    evaluate_formula,
+    local_variables,
+)
 from compositelik.base.intake import (
     PANDAS,
     Sample,
@@ -33,10 +39,13 @@ from compositelik.base.intake import (
     take_rows,
 )
 from compositelik.base.labels import LabelledData
+from compositelik.base.nesting import fingerprint
 from compositelik.base.prediction import read_exog
 from compositelik.base.results import CompositeLikelihoodResults
+from compositelik.base.weighting import apply_class_weights
 from compositelik.base.wrapper import CompositeLikelihoodResultsWrapper
 from compositelik.components.pairs import Pairs, read_pairs
+from compositelik.components.weights import is_default
 from compositelik.errors import (
     UnavailableError,
     check_choice,
@@ -49,7 +58,7 @@ from compositelik.inference.optimize import SCIPY_METHODS, maximize
 from compositelik.inference.subspace import Constraints
 from compositelik.likelihoods.objective import Objective, as_dense
 
-NO_DATA = "This needs the data, which remove_data() has deleted."
+NO_DATA = "This needs the data, which remove_data() deleted or the saved file lacks."
 
 
 @dataclass
@@ -70,6 +79,7 @@ class Description:
     notes: list[str] = field(default_factory=list)
     nobs: int = 0
     n_units: int = 0
+    missing: str = "assumed missing completely at random (MCAR)"
 
     def describe_pairs(self, pairs: Pairs, n_obs: int) -> None:
         """Say that the pairs are the user's own."""
@@ -101,6 +111,8 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         The number of observed responses; for several outcomes, of rows.
     n_units : int
         The number of independent units.
+    class_weights : DataFrame or None
+        Weights by class of component, where they were estimated or given so.
     """
 
     results_class: ClassVar[type[CompositeLikelihoodResults]] = (
@@ -109,6 +121,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
     # Options with one value for each row, which from_formula takes by column name.
     _row_options: ClassVar[tuple[str, ...]] = ()
     formula: str | None = None
+    class_weights: pd.DataFrame | None = None
     endog: Any
     exog: Any
 
@@ -130,12 +143,23 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
                 f"More than one parameter would be named {listing(repeated)}. Rename "
                 "that column of exog or endog."
             )
+        if (
+            options.get("pairs") is not None
+            and options["weights"] is not None
+            and is_default(options["weights"])
+        ):
+            raise ValueError(
+                "pairs is used exactly as given; give its weights as an array."
+            )
+        objective, self.class_weights = apply_class_weights(
+            objective, options.get("weights"), param_names, description
+        )
         description.nobs = description.nobs or objective.n_obs
         description.n_units = objective.n_units
         if sample.n_missing:
             description.notes.append(
                 f"{sample.n_missing:,} missing responses are treated as unobserved, "
-                "and assumed missing completely at random (MCAR)."
+                f"and {description.missing}."
             )
         if sample.n_dropped:
             description.notes.append(
@@ -598,21 +622,22 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
                 "description": asdict(self._description),
                 "coordinates": asdict(self._coordinates),
                 "sample": sample and vars(sample),
-                "options": self._options,
+                "options": storage.pack(self._options),
                 "formula": data.terms and (self.formula, data.terms.state()),
             }
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         storage.check_version(state)
-        if state["sample"] is None:
+        options = storage.unpack(state["options"]) if state["sample"] else None
+        if options is None:
             self._sample = self._built = self.endog = self.exog = None
             self._options = {}
             self._coordinates = Coordinates(**state["coordinates"])
             description = Description(**state["description"])
             self._describe(LabelledData(*state["labels"]), description)
         else:
-            self._build(Sample(**state["sample"]), **state["options"])
+            self._build(Sample(**state["sample"]), **options)
         if state["formula"] is not None:
             formula, terms = state["formula"]
             self._attach_formula(formula, Terms.restore(terms))
@@ -626,9 +651,15 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
 
     def _without_data(self) -> Self:
         other = object.__new__(type(self))
-        blank = {"sample": None, "formula": None}
+        blank: dict[str, Any] = {"sample": None, "formula": None, "options": {}}
         other.__setstate__(self.__getstate__() | blank)
         return other
+
+    def _fingerprint(self) -> dict[str, Array]:
+        return fingerprint(self)
+
+    def _simulated(self, params: Array, rng: np.random.Generator) -> Any:
+        return self._with_endog(self.simulate(params, rng=rng))
 
     def _with_endog(self, endog: Array) -> Self:
         """The same design and options, for other responses."""
@@ -646,7 +677,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
             and self.data.terms is not None
             and "=" not in re.sub(r"\(.*\)", "", term)
         ):
-            columns = self.data.terms.columns_of(term)
+            columns = columns_of(term, self.data.terms.spec)
         coefs = self.param_names[: len(self._coordinates.origin)]
         return [name for i, name in enumerate(coefs) if names[i % k] in columns]
 

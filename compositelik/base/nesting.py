@@ -10,6 +10,7 @@ from compositelik._types import Array
 from compositelik.errors import UnavailableError
 from compositelik.inference.optimize import Maximum
 from compositelik.inference.subspace import Constraints
+from compositelik.likelihoods.equations import NO_LIKELIHOOD
 
 
 def fingerprint(model: Any) -> dict[str, Array]:
@@ -23,11 +24,15 @@ def fingerprint(model: Any) -> dict[str, Array]:
     marks = 2 + np.sin(1 + 3 * (values - centre) / spread)
     return {
         "rows": np.array([len(values), spread + abs(centre), spread, marks.sum()]),
-        "components or weights": objective.weighted_products(marks),
+        "components or weights": np.append(
+            objective.weighted_products(marks), objective.mass
+        ),
     }
 
 
 def check_comparable(first: Any, second: Any) -> None:
+    if np.isnan(first.llf + second.llf):
+        raise UnavailableError(NO_LIKELIHOOD)
     for what, numbers in first._fingerprint.items():
         if not np.allclose(numbers, second._fingerprint[what], rtol=1e-9, atol=0):
             raise ValueError(
@@ -67,7 +72,7 @@ def compare(*results: Any, names: list[str] | None = None) -> pd.DataFrame:
         hasattr(type(getattr(f, "_results", f)), "_fingerprint") for f in fits
     ):
         raise ValueError("compare takes the results of compositelik fits.")
-    for other in fits[1:]:
+    for other in fits:
         check_comparable(fits[0], other)
     if names is None:
         names = [fit.model.formula for fit in fits]

@@ -12,11 +12,10 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from compositelik._types import Array, Seed
 from compositelik.base import storage
+from compositelik.base.bayes import BayesResults
 from compositelik.base.comparison import MLEResults, efficiency_at, fit_mle
 from compositelik.base.constraints import fixed_values
 from compositelik.base.design import Coordinates
-from compositelik.base.hypotheses import HypothesisResults
-from compositelik.base.nesting import fingerprint
 from compositelik.base.prediction import PredictionResults, read_exog
 from compositelik.base.storage import kept
 from compositelik.base.summary import Summary, summarize
@@ -59,7 +58,7 @@ SAVED = [
 ]
 
 
-class CompositeLikelihoodResults(HypothesisResults):
+class CompositeLikelihoodResults(BayesResults):
     """A maximum composite likelihood estimate (MCLE) and its inference.
 
     Attributes
@@ -245,12 +244,15 @@ class CompositeLikelihoodResults(HypothesisResults):
         fit = self._maximum
         blocks = fit.objective.unit_scores(fit.x)
         sizes = np.hstack([(fit.bread.solve(b.T) * b.T).sum(0) for b in blocks])
-        by_unit = fit.objective.series_sizes is None
+        by_unit = (
+            fit.objective.series_sizes is None
+            and len(sizes) == self.model._layout.slots.size
+        )
         return (self.model._by_slot(sizes) if by_unit else sizes) / sizes.sum()
 
     @kept
     def _fingerprint(self) -> dict[str, Array]:
-        return fingerprint(self.model)
+        return self.model._fingerprint()
 
     def compare_cov(
         self,
@@ -475,6 +477,8 @@ class CompositeLikelihoodResults(HypothesisResults):
 
     def __getstate__(self) -> dict[str, Any]:
         self._keep_covariance()
+        if storage.CODE & self.model._options.keys():  # whose data may not load again
+            self._keep("_remarks", "_mle_is_quick", "_criteria_are_quick", "_mle")
         state = {name.lstrip("_"): getattr(self, name) for name in SAVED}
         state["constraints"] = asdict(self._constraints)
         return storage.versioned(state | {"coordinates": asdict(self._coordinates)})

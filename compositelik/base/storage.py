@@ -4,12 +4,16 @@ A saved object is a dict of plain values under a format version. It names no
 internal class, so the internals can change while old files keep opening.
 """
 
+import pickle
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
+
+import cloudpickle
 
 from compositelik.errors import UnavailableError
 
 FORMAT_VERSION = 1
+CODE = {"loglikeobs", "score_obs", "simulate", "plug_in", "model"}
 T = TypeVar("T")
 
 
@@ -24,6 +28,25 @@ def check_version(state: dict[str, Any]) -> None:
             f"This file has format version {found}, and this release of compositelik "
             f"reads version {FORMAT_VERSION}. Upgrade compositelik to open it."
         )
+
+
+def pack(options: dict[str, Any]) -> dict[str, Any]:
+    """Options to save. Those that hold the user's code go by value, as bytes."""
+    packed = dict(options)
+    for name in CODE & options.keys():
+        try:
+            packed[name] = cloudpickle.dumps(options[name])
+        except Exception:  # such as an open file; the estimates are saved without it
+            packed[name] = b""
+    return packed
+
+
+def unpack(packed: dict[str, Any]) -> dict[str, Any] | None:
+    """The options; None if their code no longer loads, which the estimates outlive."""
+    try:
+        return {k: pickle.loads(v) if k in CODE else v for k, v in packed.items()}
+    except Exception:
+        return None
 
 
 class kept(Generic[T]):

@@ -26,9 +26,7 @@ def _one_sample(
     """Estimates, errors, whether the intervals cover, and the MLE; NaN on failure."""
     found = np.full((4, len(truth)), np.nan)
     with warnings.catch_warnings(action="ignore"), suppress(ValueError):
-        results = (
-            model._with_endog(model.simulate(truth, rng=rng)).fit(**options)._results
-        )
+        results = model._simulated(truth, rng).fit(**options)._results
         if results.converged:
             lower, upper = results.conf_int(alpha).T
             found[:3] = results.params, results.bse, (lower <= truth) & (truth <= upper)
@@ -87,7 +85,7 @@ def simulation_study(
     )
     # Let a wrong option or parameter raise here, rather than count as failures.
     with warnings.catch_warnings(action="ignore"):
-        model._with_endog(model.simulate(truth, rng=0)).fit(**fit_kwds)
+        model._simulated(truth, np.random.default_rng(0)).fit(**fit_kwds)
     task = partial(_one_sample, model, truth, check_level(alpha), mle, fit_kwds)
     runs = np.array(replicate(task, n, rng, n_jobs, "Simulation study"))
     runs = runs[~np.isnan(runs[:, 0, 0])]

@@ -31,7 +31,9 @@ def _header(results: Any, yname: str | None, title: str | None) -> Table:
         "Independent units": str(results.n_units),
         "Composite log-lik.": f"{results.llf:.3f}",
     }
-    if results._criteria_are_quick or "effective_params" in results._kept:
+    if np.isnan(results.llf):
+        right["Composite log-lik."] = "none"
+    elif results._criteria_are_quick or "effective_params" in results._kept:
         right["CL-AIC"], right["CL-BIC"] = f"{results.aic:.3f}", f"{results.bic:.3f}"
         right["Effective params"] = significant(results.effective_params)
     right["Converged"] = str(results.converged)

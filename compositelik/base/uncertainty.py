@@ -40,6 +40,7 @@ class SandwichResults(LikelihoodModelResults):
     cov_kwds: dict[str, Any]
     df_resid_inference: float
     converged: bool
+    llf: Any
     _x: Array
     _at_edge: list[int]
     _constraints: Constraints
@@ -275,7 +276,7 @@ class SandwichResults(LikelihoodModelResults):
     @kept
     def effective_params(self) -> float:
         """tr(H^-1 J), which the information criteria charge."""
-        if self._withheld:
+        if self._withheld or np.isnan(self.llf):
             return np.nan
         if self._streams:
             return self._sandwich.penalty

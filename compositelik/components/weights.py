@@ -11,16 +11,26 @@ from compositelik.errors import check_choice
 COMPONENTS = ("independence", "pairwise", "pairwise_conditional", "full_conditional")
 
 
+class ClassWeights(dict[str, float]):
+    """Weights by class of component, such as ``{"gap 1": 1.0, "gap 2": 0.5}``.
+
+    Pass it as a model's ``weights``. A class that it does not name is left out.
+    ``sparse_path`` gives such weights, and ``model.class_weights`` shows the labels.
+    """
+
+
 def is_default(weights: Any) -> bool:
-    return weights is None or (isinstance(weights, str) and weights == "adaptive")
+    """Whether the model starts from its default weights."""
+    named = isinstance(weights, str) and weights in ("adaptive", "optimal")
+    return weights is None or named or isinstance(weights, ClassWeights)
 
 
 def check_weights(weights: Any, shape: tuple[int, ...], meaning: str) -> Array | None:
     """The user's weights as an array, or None where they name a rule."""
-    if weights is None:
+    if is_default(weights):
         return None
     if isinstance(weights, str):
-        check_choice("weights", weights, ("adaptive", "equal"))
+        check_choice("weights", weights, ("adaptive", "equal", "optimal"))
         return None
     try:
         values = np.array(weights, dtype=float)

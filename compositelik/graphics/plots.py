@@ -50,6 +50,30 @@ def plot_efficiency(curve: pd.DataFrame | pd.Series, *, ax: Any = None) -> Any:
     return ax.figure
 
 
+def plot_sparse_path(path: pd.DataFrame, *, ax: Any = None) -> Any:
+    """Plot efficiency against the share of the components that is kept.
+
+    Parameters
+    ----------
+    path : DataFrame
+        The result of ``sparse_path``.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Figure
+    """
+    ax, ordered = _axes(ax), path.sort_values("share")
+    ax.plot(
+        ordered["share"], ordered["efficiency"], "o-", label="Selected and weighted"
+    )
+    whole = (path["efficiency"] / path["relative"]).iloc[0]
+    ax.axhline(whole, color="0.4", linestyle="--", label="All components")
+    ax.set(xlabel="Share of the components kept", ylabel="Efficiency against the MLE")
+    ax.legend()
+    return ax.figure
+
+
 def plot_profile(
     results: Any, name: str, alpha: float = 0.05, *, ax: Any = None
 ) -> Any:

@@ -26,3 +26,19 @@ def bartlett(scores: Array, sizes: Indices, maxlags: int) -> Array:
         product = (scores[lag:] * same[:, None]).T @ scores[:-lag]
         total += (1 - lag / (maxlags + 1)) * (product + product.T)
     return total
+
+
+def spatial_cosines(coords: Array, terms: int) -> Array:
+    """The longest waves over the sites, made orthonormal and free of the constant."""
+    extent = np.ptp(coords, axis=0)
+    place, extent = (coords - coords.min(0))[:, extent > 0], extent[extent > 0]
+    most = min(terms, int(2 * terms ** (2 / len(extent))))
+    frequencies = (
+        np.indices((most + 1,) * len(extent)).reshape(len(extent), -1).T / extent
+    )
+    slowest = frequencies[
+        np.argsort((frequencies**2).sum(1), kind="stable")[: terms + 1]
+    ]
+    waves = np.cos(np.pi * place[:, None, :] * slowest).prod(2)
+    basis, triangle = np.linalg.qr(waves)
+    return basis[:, 1:][:, np.abs(triangle.diagonal()[1:]) > 1e-8]

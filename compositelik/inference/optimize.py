@@ -17,7 +17,7 @@ from compositelik.likelihoods.objective import (
     Objective,
     as_dense,
 )
-from compositelik.structures.domains import Domain
+from compositelik.structures.domains import Closed, Domain
 
 SCIPY_METHODS = {
     "bfgs": "BFGS",
@@ -89,7 +89,7 @@ def maximize(
         return Maximum(objective, x, constraints)
     if constraints:
         x = _meet(objective, x, constraints)
-    if method != "newton" and maxiter:
+    if method != "newton" and maxiter and not np.isnan(objective.value(x)):
         x = _scipy_search(objective, x, constraints, SCIPY_METHODS[method], maxiter)
     best = _newton(objective, x, constraints, maxiter, tol, callback)
     # The default start already compared the peaks of the free objective.
@@ -131,6 +131,20 @@ def _safe_solver(objective: Objective, x: Array, basis: Array | None) -> Solver:
     return Solver(np.diag(size), basis)
 
 
+def _edges(
+    movable: list[tuple[int, Domain]], x: Array, score: Array
+) -> dict[int, float]:
+    """Parameters to hold on an edge. A closed one lets go at an inward score."""
+    return {
+        i: edge
+        for i, domain in movable
+        if (edge := domain.edge(x[i])) is not None
+        and not (
+            isinstance(domain, Closed) and (score[i] > 0) == (edge == domain.lower)
+        )
+    }
+
+
 def _newton(
     objective: Objective,
     x: Array,
@@ -142,38 +156,48 @@ def _newton(
     here = objective.derivatives(x)
     if here is None:
         raise UnavailableError("The starting values lie outside the model's domain.")
+    movable = _linked(objective, constraints)
     at_edge: list[int] = []
-    held, linked = constraints, _linked(objective, constraints)
-    basis = held.basis(here.hessian.diagonal())
+    linked, basis = movable, constraints.basis(here.hessian.diagonal())
     previous, iteration, converged = np.inf, 0, False
     while True:
-        edges = {i: edge for i, d in linked if (edge := d.edge(x[i])) is not None}
-        if edges:
-            x = x.copy()
-            x[list(edges)] = list(edges.values())
+        edges = _edges(movable, x, here.score)
+        if list(edges) != at_edge:
+            x, at_edge, previous = x.copy(), list(edges), np.inf
+            x[at_edge] = list(edges.values())
             here = objective.derivatives(x) or here
-            at_edge, held = [*at_edge, *edges], held.holding(x, list(edges))
-            linked, basis = (
-                _linked(objective, held),
-                held.basis(here.hessian.diagonal()),
-            )
-            previous = np.inf
+            linked = [(i, domain) for i, domain in movable if i not in edges]
+            basis = constraints.holding(x, at_edge).basis(here.hessian.diagonal())
         bend = np.zeros(len(x))
         for i, domain in linked:
             bend[i] = here.score[i] * domain.bend(x[i]) / domain.slope(x[i])
         solver = try_solver(-_add_diagonal(here.hessian, bend), basis)
-        step = (solver or _safe_solver(objective, x, basis)).solve(here.score)
+        solver = solver or _safe_solver(objective, x, basis)
+        step = solver.solve(here.score)
         gain = float(step @ here.score) / objective.mass
         # Rounding sets a floor under the score: stop when a tiny gain stalls.
         converged = gain <= tol**2 or (gain < 1e-13 and gain > previous / 2)
         if converged or iteration >= maxiter or not np.isfinite(gain):
             break
-        longest = max((abs(step[i] / d.slope(x[i])) for i, d in linked), default=0.0)
+        longest = max(
+            (
+                abs(step[i] / d.slope(x[i]))
+                for i, d in linked
+                if not isinstance(d, Closed)
+            ),
+            default=0.0,
+        )
         length = LONGEST_STEP / max(longest, LONGEST_STEP)
         for _ in range(40):
             trial = _move(x, length * step, linked)
             there = objective.derivatives(trial)
-            if there and (there.value > here.value or gain < 1e-11):
+            if there and np.isnan(there.value):  # an equation, whose score must shrink
+                if (
+                    solver.solve(there.score) @ there.score
+                    < (1 - length / 10) * gain * objective.mass
+                ):
+                    break
+            elif there and (there.value > here.value or gain < 1e-11):
                 break
             length /= 2
         else:

@@ -256,14 +256,15 @@ def _null_batch(
 ) -> Array:
     """For each simulated data set, W and then the estimate; NaN if a fit fails."""
     objective = fit.objective
-    noise = objective.noise(null.x, size, rng)
-    both = objective.batch_maxima(null.x, noise, [fit.constraints, null.constraints])
+    both = objective.batch_maxima(
+        null.x, rng, size, [fit.constraints, null.constraints]
+    )
     if both is not None:
         return np.column_stack([2 * (both[0][:, 0] - both[1][:, 0]), both[0][:, 1:]])
     rows = np.full((size, 1 + len(fit.x)), np.nan)
-    for row, errors in zip(rows, noise.T, strict=True):
+    for row in rows:
+        sample = objective.simulated(null.x, rng)
         try:
-            sample = objective.with_noise(null.x, errors)
             free = maximize(
                 sample, fit.constraints, null.x if fit.constraints else None, tol=1e-6
             )

@@ -102,6 +102,7 @@ class NullRoot:
     @cached_property
     def scale(self) -> float:
         """c: the sandwich variance over the naive one, both at the null."""
+        self.objective.law(self.null.x)
         if self.on_boundary:
             raise UnavailableError("The null fit is on a boundary.")
         solved = Solver(self._sensitivity, self._basis).solve(self.profile.row)
@@ -164,6 +165,17 @@ class NullRoot:
         ), failed
 
 
+def _pvalue(lower: float, upper: float, alternative: str) -> float:
+    both = min(2 * min(lower, upper), 1.0)
+    return float({"smaller": lower, "larger": upper, "two-sided": both}[alternative])
+
+
+def first_order_test(r: float, scale: float, alternative: str) -> SignedRootResult:
+    z = float(r / np.sqrt(scale))
+    pvalue = _pvalue(ndtr(z), ndtr(-z), alternative)
+    return SignedRootResult(r, 0.0, scale, 0.0, scale, z, z, pvalue, "first_order")
+
+
 def signed_root_test(
     profile: Profile,
     value: float,
@@ -173,6 +185,8 @@ def signed_root_test(
 ) -> SignedRootResult:
     null = NullRoot(profile, value)
     r, note, failed = null.r, "", 0
+    if method == "first_order":
+        return first_order_test(r, null.scale, alternative)
     if method == "higher_order":
         note = null.doubt()
         method = "expansion" if not note else "exact" if null.ratio else "bootstrap"
@@ -193,20 +207,11 @@ def signed_root_test(
             centred = (draws - draws.mean()) / draws.std()
             moments = Moments(draws.mean(), draws.var(ddof=1), 0.0, np.mean(centred**3))
     else:
-        moments = (
-            Moments(0.0, null.scale, 0.0, 0.0)
-            if method == "first_order"
-            else null.moments
-        )
+        moments = null.moments
         statistic = moments.normalize(r)
         lower, upper = (
             null.exact_tails() if method == "exact" else ndtr([statistic, -statistic])
         )
-    pvalue = {
-        "smaller": lower,
-        "larger": upper,
-        "two-sided": min(2 * min(lower, upper), 1.0),
-    }
     return SignedRootResult(
         r,
         float(moments.mean),
@@ -215,7 +220,7 @@ def signed_root_test(
         float(moments.scale),
         float(moments.standardize(r)),
         float(moments.normalize(r)),
-        float(pvalue[alternative]),
+        _pvalue(lower, upper, alternative),
         method,
         note,
         failed,

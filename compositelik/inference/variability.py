@@ -120,9 +120,12 @@ def jackknife(fit: Maximum, *, calibrate: bool = False) -> Variability:
     # One step is within a few percent of a refit only from some 200 units on.
     cheap = n <= 200 and n * fit.objective.n_obs * len(fit.x) <= 2e7
     if cheap and len(fit.x) <= 100 and not blind.size and not fit.at_edge:
-        refits = [
-            _refit(fit, fit.objective.repeated(c)) for c in 1 - np.eye(n, dtype=int)
-        ]
+        try:
+            refits = [
+                _refit(fit, fit.objective.repeated(c)) for c in 1 - np.eye(n, dtype=int)
+            ]
+        except UnavailableError:
+            return plain
         if all(each is not None for each in refits):
             source = _from_refits(fit, np.array(refits), (n - 1) / n)
             return Variability(source, n - 1, f"a jackknife over {n} independent units")
@@ -146,7 +149,15 @@ def _calibrated(
     share = PRIOR_UNITS / (PRIOR_UNITS + for_rest)
     if share < 0.05 or objective.joint_seconds() > 10 * PATIENCE_SECONDS:
         share = 0.0
-    own = np.where(rest, 1 - share, widen)
+    try:
+        model = (
+            objective.variability_blocks(objective.nearest_joint(fit.x))
+            if share
+            else plain.source
+        )
+        own = np.where(rest, 1 - share, widen)
+    except UnavailableError:
+        share, own = 0.0, np.full(p, widen)
 
     def borrowed(observed: Array, expected: Array) -> Array:
         used = rest & (expected > 0)
@@ -155,10 +166,7 @@ def _calibrated(
 
     source = _scaled(plain.source, own)
     if share:
-        parts = [
-            plain.source,
-            objective.variability_blocks(objective.nearest_joint(fit.x)),
-        ]
+        parts = [plain.source, model]
         if p <= DENSE_LIMIT:  # with so few units they are small enough to keep
             parts = [list(part()).copy for part in parts]
         sizes: list[Any] = [
@@ -215,8 +223,17 @@ def innovation(fit: Maximum, *, use_correction: bool = True) -> Variability:
 def long_run(
     fit: Maximum, *, maxlags: int | None = None, terms: int | None = None
 ) -> Variability:
-    sizes = _need_series(fit)
-    scores = np.vstack(list(fit.objective.scores(fit.x)))
+    if (coords := fit.objective.coords) is not None:
+        if maxlags is not None:
+            raise ValueError("maxlags is for series; in space, give terms.")
+        wanted = max(int(np.sqrt(len(coords)) / 2), 2) if terms is None else terms
+        waves = hac.spatial_cosines(coords, check_count("terms", wanted))
+        used, parts = waves.shape[1], waves.T @ fit.objective.ordered_scores(fit.x)
+        description = f"a spatial HAC estimate from the {used} longest cosine waves"
+        return Variability(
+            [parts * np.sqrt(len(coords) / used)].copy, used, description
+        )
+    sizes, scores = _need_series(fit), fit.objective.ordered_scores(fit.x)
     if maxlags is not None:
         if terms is not None:
             raise ValueError("Give maxlags (Bartlett) or terms (cosines), not both.")
@@ -343,7 +360,7 @@ def resolve(
         if has_many_units(objective):
             cov_type, options = "jackknife", {"calibrate": True, **options}
         else:
-            cov_type = "model" if objective.series_sizes is None else "innovation"
+            cov_type = objective.lone_cov_type
     lowered = cov_type.lower() if isinstance(cov_type, str) else cov_type
     name = check_choice(
         "cov_type", lowered if lowered in OPTIONS else cov_type, OPTIONS

@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 
 def batch_maxima(
-    objective: "ContrastObjective", x: Array, noise: Array, constraint_sets: list[Any]
+    objective: "ContrastObjective",
+    x: Array,
+    rng: np.random.Generator,
+    size: int,
+    constraint_sets: list[Any],
 ) -> list[Array] | None:
     """See ``Objective.batch_maxima``."""
     k, starts = objective.n_coef, objective.class_starts
@@ -28,7 +32,7 @@ def batch_maxima(
     domain = objective.rho_domain
     if len(starts) > 200 or (domain is not None and domain.contains(domain.lower)):
         return None
-    errors = objective.contrast(np.ascontiguousarray(noise.T))
+    errors = objective.contrast(np.ascontiguousarray(objective.noise(x, size, rng).T))
     squares = np.add.reduceat(errors**2, starts, axis=1)
     parts = list(
         zip(

@@ -1,5 +1,7 @@
 """Exchangeable Gaussian clusters, whose rows are adjacent and sorted by size."""
 
+from typing import Self
+
 import numpy as np
 from scipy import sparse
 
@@ -8,10 +10,11 @@ from compositelik._types import Array, Indices
 from compositelik.components.pairs import Pairs
 from compositelik.components.weights import pilot_correlation
 from compositelik.errors import UnavailableError
+from compositelik.likelihoods.contrast_classes import WeightableContrasts
 from compositelik.likelihoods.contrasts import ContrastObjective
 from compositelik.likelihoods.gaussian import comb_probes
 from compositelik.likelihoods.leverage import free_span
-from compositelik.likelihoods.objective import RatioForms
+from compositelik.likelihoods.objective import Objective, RatioForms
 from compositelik.likelihoods.paired import PairedObjective
 from compositelik.structures.domains import Domain, IntraclassCorrelation, Positive
 
@@ -136,7 +139,7 @@ class Exchangeability(ContrastObjective):
         return np.sqrt(scale) * (np.sqrt(1 - rho) * rows + shared)
 
 
-class ClusterObjective(Exchangeability):
+class ClusterObjective(Exchangeability, WeightableContrasts):
     """All components of one kind in each cluster, at a cost linear in the rows.
 
     The classes are the cluster means for each size, then the deviations.
@@ -210,7 +213,11 @@ class ClusterObjective(Exchangeability):
     def ratio_forms(
         self, x: Array, row: Array, basis: Array | None
     ) -> RatioForms | None:
-        plain = self.components == "pairwise" and not self.margin_weight
+        plain = (
+            self.components == "pairwise"
+            and not self.margin_weight
+            and self.reweighted_by is None
+        )
         equal = len(self.distinct) == 1 and np.ptp(self.weights) == 0
         if not (plain and equal and self.profiles_only_rho(row, basis)):
             return None
@@ -242,6 +249,53 @@ class ClusterObjective(Exchangeability):
         return np.array(
             [self.weights @ (own * total), *kinds.get(self.components, [0, pairs])]
         )
+
+    def class_tables(self) -> tuple[list[str], Array, Array, Array]:
+        if self.components != "pairwise" or self.margin_weight:
+            Objective.class_labels(self)
+        m, counts = self.distinct, self.class_sizes[: len(self.distinct)]
+        # The tables undo the default weights, which depend on the size alone.
+        own = np.eye(len(m)) / self.weights[np.searchsorted(self.sizes, m)]
+        _, *pairs = cluster_terms(m.astype(float), "pairwise", 0.0)
+        margins = np.outer([0, 0, 1], np.append(np.ones(len(m)), m > 1))
+        tables = [
+            np.tile(own, 2)[:, None, :] * table for table in (np.hstack(pairs), margins)
+        ]
+        paired = m > 1
+        labels = [f"pairs, size {size}" if size > 1 else "singletons" for size in m]
+        labels += [f"margins, size {size}" for size in m[paired]]
+        return (
+            labels,
+            np.concatenate([tables[0], tables[1][paired]]),
+            np.append(counts * np.maximum(m * (m - 1) / 2, 1), (counts * m)[paired]),
+            np.arange(len(labels)) >= len(m),
+        )
+
+    def weighting_point(self, x: Array) -> Array:
+        # Too low a rho gives a few large clusters all of the weight, which costs far
+        # more than too high a one. So go one standard error up.
+        solved = np.linalg.solve(self.sensitivity(x), np.eye(len(x))[-1])
+        rho = max(x[-1], 0.0) + np.sqrt(solved @ self.variability(x) @ solved)
+        return np.append(x[:-1], min(rho, (1 + x[-1]) / 2))
+
+    def reweighted(self, weights: Array) -> Self:
+        other, m = super().reweighted(weights), self.sizes
+        share = np.abs(weights[np.searchsorted(self.distinct, m)]) * m * (m - 1.0)
+        if share.any():
+            other.rho_domain = correlation_domain(m, share, -1)
+            other.domains = [*self.domains[:-1], other.rho_domain]
+        return other
+
+    def form_covariances(
+        self, x: Array, linear: Array, quadratic: Array
+    ) -> list[Array]:
+        weight, variance = self.weights[self.owners()], self.class_variances(x)
+        sizes = weight * np.array([(self.contrasts[:-1] ** 2).sum(0), self.row_mass])
+        design, mass = np.add.reduceat(sizes, self.class_starts, axis=1)
+        spreads = [design * variance, *[mass * variance**2 / 2] * len(quadratic)]
+        return [
+            (f * s) @ f.T for f, s in zip([linear, *quadratic], spreads, strict=True)
+        ]
 
     def score_covariances(self, x: Array) -> Array:
         factor = self.precision_derivatives(x)[0] * self.class_variances(x)

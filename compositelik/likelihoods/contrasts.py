@@ -350,9 +350,9 @@ class ContrastObjective(Objective):
         return self.colour(x, rng.standard_normal((repetitions, self.n_obs))).T
 
     def batch_maxima(
-        self, x: Array, noise: Array, constraint_sets: list[Any]
+        self, x: Array, rng: np.random.Generator, size: int, constraint_sets: list[Any]
     ) -> list[Array] | None:
-        return batch_maxima(self, x, noise, constraint_sets)
+        return batch_maxima(self, x, rng, size, constraint_sets)
 
     def gaussian_forms(self, x: Array) -> GaussianForms:
         check_size(len(x), len(x) - self.n_coef)

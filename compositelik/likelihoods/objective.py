@@ -92,6 +92,17 @@ class RatioForms(NamedTuple):
     pairs: float
 
 
+class Classes(NamedTuple):
+    """Classes of components, and their scores' moments for each group of parameters."""
+
+    labels: list[str]
+    counts: Array  # of components
+    optional: Array  # margins that are not among the model's own components
+    source: Indices  # each parameter's group; the coefficients are group 0
+    cov: Array  # groups by classes by classes
+    gain: Array  # groups by classes: the sensitivity
+
+
 class Objective(ABC):
     """A composite log-likelihood with its data.
 
@@ -113,6 +124,10 @@ class Objective(ABC):
     series_sizes : ndarray or None
         Where contributions are consecutive in time, the length of each series.
         Otherwise each contribution is a unit.
+    coords : ndarray or None
+        Where the data are one field, the place of each of ``ordered_scores``.
+    lone_cov_type : str
+        The default estimator of J where there are too few units to compare.
     start_is_exact : bool
         Whether ``start`` is the maximiser in closed form.
     """
@@ -123,6 +138,8 @@ class Objective(ABC):
     n_obs: int
     mass: float
     series_sizes: Indices | None = None
+    coords: Array | None = None
+    lone_cov_type = "model"
     start_is_exact = False
 
     @cached_property
@@ -174,6 +191,10 @@ class Objective(ABC):
     def equations(self) -> "Objective":
         """An objective with the same estimator, whose sandwich is cheapest."""
         return self
+
+    def ordered_scores(self, x: Array) -> Array:
+        """The scores of the times of each series in order, or of the places."""
+        return np.vstack(list(self.scores(x)))
 
     def unit_scores(self, x: Array) -> Iterable[Array]:
         if self.series_sizes is None:
@@ -275,13 +296,43 @@ class Objective(ABC):
         """The same design and weights, with the mean at ``x`` plus ``noise``."""
         raise UnavailableError("This model has no simulator.")
 
+    def class_labels(self) -> list[str]:
+        """The classes of components that can be given weights."""
+        raise UnavailableError(
+            "Weights by class need the model's own pairwise components, with no "
+            "margin_weight and no pairs."
+        )
+
+    def weighting_point(self, x: Array) -> Array:
+        """Where to optimise the weights, given a pilot estimate."""
+        return x
+
+    def classes(self, x: Array) -> Classes:
+        """The classes' moments under ``law(x)``."""
+        self.class_labels()
+        raise NotImplementedError
+
+    def reweighted(self, weights: Array) -> "Objective":
+        """The sum of the classes with these weights, which may be negative."""
+        raise NotImplementedError
+
+    def mixed_variability(
+        self, x: Array, parts: list[Any], source: Indices
+    ) -> ScoreBlocks:
+        """The exact J when parameter i takes its score from ``parts[source[i]]``."""
+        sources = [part.variability_blocks(x) for part in parts]
+        return lambda: (
+            np.choose(source, each)
+            for each in zip(*(s() for s in sources), strict=True)
+        )
+
     def batch_maxima(
-        self, x: Array, noise: Array, constraint_sets: list[Any]
+        self, x: Array, rng: np.random.Generator, size: int, constraint_sets: list[Any]
     ) -> list[Array] | None:
-        """A fast path for refits to ``with_noise(x, column)``, if there is one.
+        """A fast path for refits to ``size`` simulated data sets, if there is one.
 
         For each set of constraints, which ``x`` meets, it gives one row for each
-        column of noise: the maximum and then the maximiser, or NaN.
+        data set: the maximum and then the maximiser, or NaN.
         """
         return None
 

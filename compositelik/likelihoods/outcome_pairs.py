@@ -3,18 +3,21 @@
 A covariance meets only its own two variances and means, so the Hessian is sparse.
 """
 
+import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from compositelik._linalg import chunks
+from compositelik._linalg import chunks, padded_precisions
 from compositelik._types import Array, Indices, Mask
+from compositelik.errors import check_memory
 from compositelik.likelihoods.multivariate import MultivariateObjective
 from compositelik.likelihoods.objective import (
     DENSE_LIMIT,
     ArrowMatrix,
+    Classes,
     Derivatives,
     Matrix,
 )
@@ -44,6 +47,9 @@ class OutcomePairs(MultivariateObjective):
     m outcomes has weight (q - 1) / (m - 1), so every observed cell counts alike.
     """
 
+    # They enter the totals alone; whoever sets them also applies them to the rows.
+    row_weights: Array | None = None
+
     def __init__(
         self,
         y: Array,
@@ -51,7 +57,7 @@ class OutcomePairs(MultivariateObjective):
         design: Array,
         joint: CovarianceStructure,
         components: str,
-        margin_weight: float,
+        margin_weight: float | Array,
         pair_weights: Array,
         adaptive: bool,
     ) -> None:
@@ -67,12 +73,15 @@ class OutcomePairs(MultivariateObjective):
     def weights(self, observed: Mask) -> tuple[Array, Array]:
         """The weight of each row's pairs, and of each cell's margin."""
         present = observed.astype(float)
-        partners = present @ self.pair_weights
+        partners, support = (
+            present @ self.pair_weights,
+            present @ (self.pair_weights != 0),
+        )
         row = np.ones(len(present))
         if self.adaptive:
             row = (self.q - 1) / np.maximum(present.sum(1) - 1, 1)
-        paired = -partners / 2 if self.conditional else -self.margin_weight
-        return row, np.where(partners > 0, paired, 1.0) * present * row[:, None]
+        paired = -partners * self.conditional / 2 - self.margin_weight
+        return row, np.where(support > 0, paired, 1.0) * present * row[:, None]
 
     @cached_property
     def statistics(self) -> Moments:
@@ -85,6 +94,11 @@ class OutcomePairs(MultivariateObjective):
             if self.complete:
                 present = present[:1]
             row, cell = self.weights(present)
+            if self.row_weights is not None:
+                row, cell = (
+                    row * self.row_weights[rows],
+                    cell * self.row_weights[rows, None],
+                )
 
             def add(total: Array, by_pair: Array, by_cell: Array) -> None:
                 pair_weights = self.pair_weights.reshape(q, q, *[1] * (total.ndim - 2))
@@ -113,7 +127,7 @@ class OutcomePairs(MultivariateObjective):
     def _precisions(self, matrix: Array) -> tuple[Array, Array, Array]:
         """For each pair (j, l): the precision of j, the mixed one, the determinant."""
         variance = matrix.diagonal()
-        covariance = matrix * (self.pair_weights > 0)
+        covariance = matrix * (self.pair_weights != 0)
         determinant = np.outer(variance, variance) - covariance**2
         return variance / determinant, -covariance / determinant, determinant
 
@@ -279,6 +293,91 @@ class OutcomePairs(MultivariateObjective):
         cells[self.observed] = marks
         pairs = row @ (cells @ self.pair_weights * cells).sum(1) / 2
         return np.array([(cell * cells).sum(), pairs, 0])
+
+    def with_rows(
+        self, rows: Indices, observed: Mask, weights: Array
+    ) -> "OutcomePairs":
+        """These rows, as far as ``observed``, with these weights."""
+        other = copy.copy(self)
+        other.row_weights, other.complete = weights, False
+        other._load(self.y[rows] * observed, observed, self.design[rows])
+        return other
+
+    def class_labels(self) -> list[str]:
+        if self.independent or np.any(self.margin_weight):
+            return super().class_labels()
+        names = self.joint.outcomes
+        pairs = [
+            f"{names[a]}, {names[b]}" for a, b in zip(self.low, self.high, strict=True)
+        ]
+        return pairs + [f"margin of {name}" for name in names]
+
+    def reweighted(self, weights: Array) -> "OutcomePairs":
+        m, pair_weights = len(self.high), np.zeros((self.q, self.q))
+        pair_weights[self.high, self.low] = pair_weights[self.low, self.high] = weights[
+            :m
+        ]
+        kind = "pairwise_conditional" if self.conditional else "pairwise"
+        data = self.y, self.observed, self.design, self.joint
+        return OutcomePairs(*data, kind, -weights[m:], pair_weights, self.adaptive)
+
+    def classes(self, x: Array) -> Classes:
+        labels, q, m = self.class_labels(), self.q, len(self.high)
+        law, rest = self._law_matrix(x), x[self.n_coef :]
+        check_memory(
+            3 * len(labels) * len(rest) * q * q,
+            "Weights for every pair",
+            "Use a simpler cov_struct.",
+        )
+        single = np.eye(q, dtype=bool)
+        subsets = np.vstack([single[self.high] | single[self.low], single])
+        inverse = padded_precisions(law, subsets)[0]
+        jacobian = sparse.csr_array(self.structure.jacobian(rest)).toarray()
+        slopes = self.structure.unfold(jacobian.T)
+        forms = np.concatenate([inverse[None], inverse @ slopes[:, None] @ inverse / 2])
+        if self.conditional:
+            forms[:, :m] = (
+                2 * forms[:, :m] - forms[:, m + self.high] - forms[:, m + self.low]
+            )
+        # How often each two classes share a row, with its weight and its regressors.
+        patterns, index = self.patterns
+        present = (patterns @ subsets.T.astype(float) == subsets.sum(1)) * self.weights(
+            patterns
+        )[0][:, None]
+        present[:, m:] *= patterns.sum(1, keepdims=True) > 1
+        sizes = np.bincount(index, (self.design**2).sum(1)), np.bincount(index)
+        root, variances = np.linalg.cholesky(law), law.diagonal()
+        linear = (np.sqrt(variances)[:, None] * forms[0] @ root).reshape(
+            len(labels), -1
+        )
+        quadratic = (root.T @ forms[1:] @ root).reshape(len(rest), len(labels), -1)
+        gains = [forms[0].diagonal(axis1=1, axis2=2) @ variances * (sizes[0] @ present)]
+        gains += list(
+            np.einsum("rcij,rij->rc", forms[1:], slopes) * (sizes[1] @ present)
+        )
+        together = [(present.T * size) @ present for size in sizes]
+        source = np.append(np.zeros(self.n_coef, int), np.arange(1, len(rest) + 1))
+        cov = [linear @ linear.T * together[0]]
+        if len(rest) <= 6:
+            cov += [2 * each @ each.T * together[1] for each in quadratic]
+        else:  # many variance parameters share their weights
+            unit = np.sum(gains[1:], axis=1)
+            cov.append(
+                2
+                * sum(
+                    each @ each.T / u for each, u in zip(quadratic, unit, strict=True)
+                )
+                * together[1]
+            )
+            gains, source = [gains[0], (1 / unit) @ gains[1:]], np.minimum(source, 1)
+        return Classes(
+            labels,
+            sizes[1] @ (present > 0),
+            np.arange(m + q) >= m,
+            source,
+            np.array(cov),
+            np.array(gains),
+        )
 
     def full(self) -> OutcomeBlocks:
         return OutcomeBlocks(self.y, self.observed, self.design, self.joint, False)

@@ -15,6 +15,7 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import linalg
 from scipy.special import chdtrc
 
 from compositelik._linalg import (
@@ -27,6 +28,7 @@ from compositelik._linalg import (
 from compositelik._types import Array, Indices
 from compositelik.components.pairs import Pairs, markov_pairs
 from compositelik.errors import UnavailableError
+from compositelik.likelihoods.contrast_classes import WeightableContrasts
 from compositelik.likelihoods.contrasts import START_GRID
 from compositelik.likelihoods.gaussian import comb_probes
 from compositelik.likelihoods.innovations import Increments, empirical_variability
@@ -51,13 +53,14 @@ class Expansion(NamedTuple):
     between: Array  # entries of the quadratic forms, by pair
 
 
-class SeriesObjective(PairedObjective):
+class SeriesObjective(PairedObjective, WeightableContrasts):
     """Pairs within consecutive series, each sorted by time.
 
     ``times`` count steps, and ``sizes`` are the lengths of the series.
     """
 
     series_sizes: Indices
+    lone_cov_type = "innovation"
 
     def __init__(self, data: Array, times: Array, sizes: Indices, pairs: Pairs) -> None:
         self.times, self.series_sizes, self.n_units = times, sizes, len(sizes)
@@ -93,7 +96,9 @@ class SeriesObjective(PairedObjective):
         grid = START_GRID[self.rho_domain.lower < START_GRID]
         # Where gaps vary widely, the peak may be at the scale of any of them.
         shortest, typical = self.rho_domain.shortest, self.rho_domain.typical
-        gaps = np.geomspace(typical, shortest, 1 + min(int(np.log(typical / shortest) / 1.5), 2))
+        gaps = np.geomspace(
+            typical, shortest, 1 + min(int(np.log(typical / shortest) / 1.5), 2)
+        )
         size = np.abs(grid) ** (1 / gaps[:, None])
         return (np.sign(grid) * np.clip(size, 1e5 * SMALLEST_DECAY, 1 - 1e-13)).ravel()
 
@@ -227,6 +232,30 @@ class SeriesObjective(PairedObjective):
         shares = counts / counts.sum()
         return CurveLength(
             self.domains[i].lower, 1.0, (*gaps.tolist(),), (*shares.tolist(),)
+        )
+
+    def class_tables(self) -> tuple[list[str], Array, Array, Array]:
+        # Each gap is a class or, if there are many, each band of gaps.
+        g, counts = len(self.gaps), self.gap_counts
+        band = (
+            np.arange(g)
+            if g <= 16
+            else 16 * (np.cumsum(counts) - counts) // counts.sum()
+        )
+        member = np.unique(band)[:, None] == band
+        ends = [
+            dict.fromkeys(f"{gap:.6g}" for gap in self.gaps[each][[0, -1]])
+            for each in member
+        ]
+        labels = [f"gap {' to '.join(each)}" for each in ends]
+        lone = len(self.class_sizes) - 2 * g
+        tables = linalg.block_diag(np.tile(member, 2), np.eye(lone))
+        counts = np.append(member @ counts, self.class_sizes[2 * g :])
+        return (
+            labels + ["singletons"] * lone,
+            tables[:, None],
+            counts,
+            np.zeros(len(counts), bool),
         )
 
     def informative_pairs(self, x: Array) -> float:

@@ -47,8 +47,9 @@ class PairwiseAR1(CompositeLikelihoodModel):
         The series of each row.
     max_lag : int
         The number of later neighbours that each observation pairs with.
-    weights : {"equal"} or array_like, optional
+    weights : {"equal", "optimal"}, ClassWeights or array_like, optional
         One weight for each lag; with ``pairs``, one per pair. By default all are 1.
+        ``"optimal"`` estimates a weight for each gap in time.
     pairs : array_like, optional
         (m, 2) row positions, used exactly as given in place of ``max_lag``.
     missing : {"none", "drop", "raise"}

@@ -52,13 +52,14 @@ class IntraclassPairwise(CompositeLikelihoodModel):
     margin_weight : float
         Cox and Reid's constant, for pairwise components. At most (m - 1) / 2 for
         the smallest cluster of m > 1, beyond which the objective is unbounded.
-    weights : {"adaptive", "equal"} or array_like, optional
+    weights : {"adaptive", "equal", "optimal"}, ClassWeights or array_like, optional
         By default, pairs in a cluster of m have a weight proportional to
         1 / ((m - 1)(1 + (m - 1) r)), where r is a pilot correlation from the
         response and the groups, and full conditionals to 1 + (m - 1) r. Equal
         clusters, and independence components, have weight one.
         Or give one weight per cluster, by label or in the order of
-        the sorted labels; with ``pairs``, one per pair.
+        the sorted labels; with ``pairs``, one per pair. ``"optimal"`` estimates
+        weights for the pairs and the margins of each cluster size.
     pairs : array_like, optional
         (m, 2) row positions, used exactly as given. For conditional components,
         the row (i, j) is the density of i given j.
@@ -206,7 +207,7 @@ def _observed_cells(sample: Sample, pairs: Any) -> tuple[Indices, Indices, Any]:
 def _given_weights(weights: Any, labels: Any) -> Array | None:
     """The user's weight for each cluster, in the order of ``labels``."""
     by_label = isinstance(weights, pd.Series) and len(weights) == len(labels)
-    if by_label or isinstance(weights, Mapping):
+    if by_label or (isinstance(weights, Mapping) and not is_default(weights)):
         if absent := [label for label in labels.tolist() if label not in weights]:
             raise ValueError(f"weights has no value for the groups {listing(absent)}.")
         weights = [weights[label] for label in labels.tolist()]

@@ -17,7 +17,7 @@ from compositelik.components.weights import (
     is_default,
 )
 from compositelik.errors import check_choice, check_memory, listing
-from compositelik.likelihoods.multivariate import MultivariateObjective
+from compositelik.likelihoods.dropout import DropoutPairs, staying_probabilities
 from compositelik.likelihoods.outcome_blocks import OutcomeBlocks
 from compositelik.likelihoods.outcome_pairs import OutcomePairs
 from compositelik.structures.covariance import (
@@ -55,10 +55,12 @@ class PseudoLikelihoodMVN(CompositeLikelihoodModel):
         Cox and Reid's constant, for pairwise components: a row adds its pairs less
         this times its margins. At most (m - 1) / 2 for the fewest m > 1 outcomes in
         a row, beyond which the objective is unbounded.
-    weights : {"adaptive", "equal"} or array_like, optional
+    weights : {"adaptive", "equal", "optimal", "dropout"}, ClassWeights or array_like
         By default the pairs of a row with m outcomes have weight (q - 1) / (m - 1),
         so that every observed cell counts alike. Or give a symmetric q by q matrix
-        of weights for the pairs of outcomes.
+        of weights for the pairs of outcomes; ``"optimal"`` estimates them. Where the
+        columns are visits and dropout depends on earlier responses, ``"dropout"``
+        weights each pair by the inverse of its fitted chance of being observed.
     missing : {"none", "drop", "raise"}
         Whether rows with no observed outcome stay in ``endog`` as NaN or leave it,
         or whether any missing value is an error.
@@ -124,7 +126,12 @@ class PseudoLikelihoodMVN(CompositeLikelihoodModel):
             sample.endog[used], observed, sample.exog[used], outcomes, sample.exog_names
         )
 
-        given = _pair_weights(options["weights"], outcomes, components)
+        dropout = (
+            isinstance(options["weights"], str) and options["weights"] == "dropout"
+        )
+        given = (
+            None if dropout else _pair_weights(options["weights"], outcomes, components)
+        )
         weights = 1 - np.eye(q) if given is None else given
         partners = (observed[:1] if observed.all() else observed) @ weights
         fewest = partners[observed[: len(partners)] & (partners > 0)].min(
@@ -134,7 +141,7 @@ class PseudoLikelihoodMVN(CompositeLikelihoodModel):
         self.margin_weight = margin
         paired = components.startswith("pairwise")
         adaptive = paired and is_default(options["weights"]) and not observed.all()
-        objective: MultivariateObjective
+        objective: Any
         if components == "full_conditional":
             objective = OutcomeBlocks(y, observed, design, structure, conditional=True)
         else:
@@ -157,6 +164,18 @@ class PseudoLikelihoodMVN(CompositeLikelihoodModel):
         )
         if margin:
             facts["Margin weight"] = f"{margin:g}"
+        description = Description(facts, nobs=len(rows))
+        if dropout and not paired:
+            raise ValueError(
+                "weights='dropout' needs pairwise or pairwise_conditional components."
+            )
+        if dropout and not observed.all():
+            fitted = staying_probabilities(sample.endog[used], design, outcomes)
+            objective, facts["Weights"] = DropoutPairs(objective, *fitted), "dropout"
+            description.missing = (
+                "dropout may depend on earlier responses, and is offset by inverse "
+                f"probability weights of up to {1 / fitted[0][observed].min():.3g}"
+            )
         coefficients = [f"{y}.{x}" for y in outcomes for x in sample.exog_names]
         contribution = np.repeat(np.arange(len(rows)), observed.sum(1))
         self._setup(
@@ -167,7 +186,7 @@ class PseudoLikelihoodMVN(CompositeLikelihoodModel):
             Layout(np.flatnonzero(seen), contribution, rows, len(seen)),
             coefficients + objective.structure.names,
             spans_constant(design.T),
-            Description(facts, nobs=len(rows)),
+            description,
         )
 
     def _embed_rest(self, other: Any, rest: Array) -> Array:

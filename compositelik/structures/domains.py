@@ -236,5 +236,28 @@ class Decay(Autocorrelation):
         return value if 1 - value < 1e-14 else None
 
 
+@dataclass(frozen=True)
+class Closed(Domain):
+    """Bounds that an estimate may reach and leave again; steps are cut off at them."""
+
+    def inverse(self, linked: Any) -> Any:
+        return np.clip(linked, self.lower, self.upper)
+
+    def contains(self, value: float) -> bool:
+        return self.lower <= value <= self.upper
+
+    def edge(self, value: float) -> float | None:
+        return value if value in (self.lower, self.upper) else None
+
+    def interval_scale(self, estimate: float, error: float) -> Domain:
+        # Within two errors of a bound, a log would send the far limit out of sight.
+        if min(estimate - self.lower, self.upper - estimate) > 2 * error:
+            if np.isinf(self.upper):
+                return Positive(self.lower, floor=self.lower)
+            if np.isfinite(self.lower):
+                return Between(self.lower, self.upper)
+        return Domain(self.lower, self.upper)
+
+
 REAL = Domain()
 POSITIVE = Positive()
