@@ -73,9 +73,20 @@ def optimally_weighted(
 ) -> tuple[Objective, list[str], Array | None]:
     """The reweighted objective, its classes, and their weights by group of parameters.
 
-    A likelihood is kept wherever an estimating equation would gain under 2%.
+    The pilot estimate is itself from such weights, since they are only as good as it.
     """
-    x = objective.weighting_point(pilot_estimate(objective))
+    first = _weighted_at(objective, pilot_estimate(objective))
+    try:
+        return _weighted_at(objective, pilot_estimate(first[0]))
+    except UnavailableError:
+        return first
+
+
+def _weighted_at(
+    objective: Objective, pilot: Array
+) -> tuple[Objective, list[str], Array | None]:
+    """A likelihood is kept wherever an estimating equation would gain under 2%."""
+    x = objective.weighting_point(pilot)
     classes = objective.classes(x)
     common = normalized(best_weights(*pooled(classes), False), classes.counts)
     separate = [

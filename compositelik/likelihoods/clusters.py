@@ -273,9 +273,9 @@ class ClusterObjective(Exchangeability, WeightableContrasts):
 
     def weighting_point(self, x: Array) -> Array:
         # Too low a rho gives a few large clusters all of the weight, which costs far
-        # more than too high a one. So go one standard error up.
+        # more than too high a one. So go up by a part of its standard error.
         solved = np.linalg.solve(self.sensitivity(x), np.eye(len(x))[-1])
-        rho = max(x[-1], 0.0) + np.sqrt(solved @ self.variability(x) @ solved)
+        rho = max(x[-1], 0.0) + 0.5 * np.sqrt(solved @ self.variability(x) @ solved)
         return np.append(x[:-1], min(rho, (1 + x[-1]) / 2))
 
     def reweighted(self, weights: Array) -> Self:
