@@ -20,9 +20,7 @@ from statsmodels.formula import handle_formula_data
 
 from compositelik._types import Array, Mask
 from compositelik.base.intake import (
-    PANDAS,
     as_floats,
-    check_alignment,
     warn_of_lookalikes,
 )
 from compositelik.errors import DataWarning, UnavailableError, listing, warn
@@ -147,19 +145,6 @@ def columns_of(term: str, spec: Any) -> list[str]:
         if key(each.name() if hasattr(each, "name") else str(each)) == key(term)
         for name in spec.column_names[columns]
     ]
-
-
-def local_variables(
-    formula: Any, data: pd.DataFrame, scope: Mapping[str, Any]
-) -> dict[str, Any]:
-    """The caller's objects that the formula names, checked against the data's rows."""
-    code = re.sub(r"""(["'`]).*?\1""", "", str(formula))
-    names = set(re.findall(r"(?<![.\w])[^\W\d]\w*\b(?!\s*=[^=])", code))
-    found = {name: scope[name] for name in names if name in scope and name not in data}
-    for name, value in found.items():
-        if isinstance(value, PANDAS) and len(value) == len(data):
-            check_alignment({"data": data, name: value}, ["data", name])
-    return found
 
 
 @dataclass

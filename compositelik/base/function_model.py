@@ -9,6 +9,7 @@ import pandas as pd
 from compositelik._types import Array, Indices
 from compositelik.base.clock import read_times
 from compositelik.base.constraints import positions
+from compositelik.base.description import Description, Layout
 from compositelik.base.design import Coordinates
 from compositelik.base.intake import (
     Sample,
@@ -17,7 +18,7 @@ from compositelik.base.intake import (
     code_groups,
     refuse_infinities,
 )
-from compositelik.base.model import CompositeLikelihoodModel, Description, Layout
+from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.base.results import CompositeLikelihoodResults
 from compositelik.components.weights import check_weights
 from compositelik.errors import UnavailableError, check_choice, listing

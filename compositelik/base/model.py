@@ -5,7 +5,7 @@ import re
 import sys
 from collections import ChainMap, Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,13 +22,13 @@ from compositelik.base.constraints import (
     parse_constraints,
     read_params,
 )
+from compositelik.base.description import Description, Layout
 from compositelik.base.design import Coordinates
 from compositelik.base.formula import (
     Terms,
     as_frame,
     columns_of,
     evaluate_formula,
-    local_variables,
 )
 from compositelik.base.intake import (
     PANDAS,
@@ -39,12 +39,13 @@ from compositelik.base.intake import (
     take_rows,
 )
 from compositelik.base.labels import LabelledData
-from compositelik.base.nesting import fingerprint
+from compositelik.base.nesting import fingerprint, regression_embedding
 from compositelik.base.prediction import read_exog
 from compositelik.base.results import CompositeLikelihoodResults
+from compositelik.base.rows import row_values, subset_rows, with_local_variables
 from compositelik.base.weighting import apply_class_weights
 from compositelik.base.wrapper import CompositeLikelihoodResultsWrapper
-from compositelik.components.pairs import Pairs, read_pairs
+from compositelik.components.pairs import read_pairs
 from compositelik.components.weights import is_default
 from compositelik.errors import (
     UnavailableError,
@@ -59,38 +60,6 @@ from compositelik.inference.subspace import Constraints
 from compositelik.likelihoods.objective import Objective, as_dense
 
 NO_DATA = "This needs the data, which remove_data() deleted or the saved file lacks."
-
-
-@dataclass
-class Layout:
-    """How an objective's observations and contributions map onto ``endog``."""
-
-    cells: Indices  # the flat position in endog of each observation
-    contribution: Indices  # the contribution that holds each observation
-    slots: Indices  # the row of score_obs for each contribution
-    n_slots: int
-
-
-@dataclass
-class Description:
-    """What a summary says about a model. Plain values, kept without the data."""
-
-    facts: dict[str, str]
-    notes: list[str] = field(default_factory=list)
-    nobs: int = 0
-    n_units: int = 0
-    missing: str = "assumed missing completely at random (MCAR)"
-
-    def describe_pairs(self, pairs: Pairs, n_obs: int) -> None:
-        """Say that the pairs are the user's own."""
-        self.facts["Pairs"] = f"{len(pairs.first)} given"
-        if pairs.weight is not None and (pairs.weight != 1).any():
-            self.facts["Weights"] = "given"
-        if unused := n_obs - len(np.union1d(pairs.first, pairs.second)):
-            self.notes.append(
-                f"{unused:,} observations are in none of the given pairs, and add "
-                "nothing to the composite likelihood."
-            )
 
 
 class CompositeLikelihoodModel(GenericLikelihoodModel):
@@ -238,30 +207,11 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         frame = as_frame(data)
         for name in cls._row_options:
             if options.get(name) is not None:
-                options[name] = _row_values(name, options[name], frame)
-        outside = local_variables(formula, frame, scope)
-        by_row = {
-            name: as_container(value)
-            for name, value in outside.items()
-            if isinstance(value, (*PANDAS, np.ndarray, list))
-            and np.shape(value)[:1] == (len(frame),)
-        }
-        if subset is not None:
-            rows = _subset_rows(frame, subset)
+                options[name] = row_values(name, options[name], frame)
+        rows = None if subset is None else subset_rows(frame, subset)
+        if rows is not None:
             options = cls._subset_options(frame, rows, options)
-            frame = frame.iloc[rows]
-            by_row = {name: take_rows(value, rows) for name, value in by_row.items()}
-        if not len(frame):
-            raise ValueError("data, or its subset, is empty.")
-        for name, value in by_row.items():
-            # A local column is data like any other, so new data can replace it.
-            if value.ndim == 1:
-                frame = frame.assign(**{name: getattr(value, "array", value)})
-                del outside[name]
-            else:
-                outside[name] = (
-                    value.reset_index(drop=True) if isinstance(value, PANDAS) else value
-                )
+        frame, outside = with_local_variables(formula, frame, rows, scope)
         endog, exog, terms = evaluate_formula(formula, frame, outside, drop_cols or ())
         model = cls(endog, exog, **options)
         model._attach_formula(formula, terms)
@@ -683,22 +633,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
 
     def _embedding(self, other: Any) -> Callable[[Array], Array] | None:
         """A map from another model's x to the x here that gives the same law."""
-        if type(other) is not type(self):
-            return None
-        large, small = _matched_designs(self, other)
-        projection = np.linalg.lstsq(large, small)[0]
-        outcomes = len(self._coordinates.origin) // max(len(self.exog_names), 1)
-        here, there = self._coordinates, other._coordinates
-
-        def embed(x: Array) -> Array:
-            n = len(there.origin)
-            coef = (x[:n] + there.origin_in_working()).reshape(
-                outcomes, n // max(outcomes, 1)
-            )
-            coef = (coef @ projection.T).ravel() - here.origin_in_working()
-            return np.append(coef, self._embed_rest(other, x[n:]))
-
-        return embed if len(other.exog_names) == 0 or outcomes else None
+        return regression_embedding(self, other)
 
     def _embed_rest(self, other: Any, rest: Array) -> Array:
         """The parameters after the coefficients, from those of a nested model."""
@@ -711,53 +646,3 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
     def _build(self, sample: Sample, **options: Any) -> None:
         """Build the objective from checked data, and call ``_setup``."""
         raise NotImplementedError
-
-
-def _matched_designs(*models: CompositeLikelihoodModel) -> list[Array]:
-    """The models' working designs, with one row for each shared observation."""
-    for by_label in (False, True):
-        designs, responses = [], []
-        for model in models:
-            cells, width = np.sort(model._layout.cells), len(model.data.outcomes)
-            if by_label and model.data.index is not None:
-                cells = cells[
-                    np.argsort(model.data.index[cells // width], kind="stable")
-                ]
-            designs.append(model.exog[cells // width] @ model._coordinates.block)
-            responses.append(model.endog.ravel()[cells])
-        if np.array_equal(*responses):
-            return designs
-    raise ValueError(
-        "The two fits must hold their rows in one order, or share an index."
-    )
-
-
-def _subset_rows(frame: pd.DataFrame, subset: Any) -> Indices:
-    chosen = subset.to_numpy() if hasattr(subset, "to_pandas") else subset
-    if np.shape(chosen) == (len(frame),) and len(frame) > 2:
-        values = np.asarray(chosen)
-        if values.dtype.kind in "iuf" and np.isin(values, (0, 1)).all():
-            raise ValueError(
-                "subset holds 0 and 1, which are row labels. Make it boolean."
-            )
-    try:
-        return pd.Series(np.arange(len(frame)), frame.index).loc[chosen].to_numpy()
-    except (KeyError, IndexError, pd.errors.IndexingError) as error:
-        raise ValueError(f"subset does not select rows of data: {error}") from error
-
-
-def _row_values(option: str, given: Any, frame: pd.DataFrame) -> Any:
-    """A column by name, or values checked against the frame's rows."""
-    if isinstance(given, str):
-        if given in frame.columns:
-            return frame[given]
-        if given in frame.index.names:
-            return pd.Series(frame.index.get_level_values(given), frame.index)
-        raise ValueError(
-            f"{option}={given!r} is not a column of data, which has "
-            f"{listing(frame.columns, 12)}."
-        )
-    values = as_container(given)
-    indexed = ["data", option] if isinstance(given, PANDAS) else []
-    check_alignment({"data": frame, option: values}, indexed)
-    return values.set_axis(frame.index) if isinstance(values, PANDAS) else values

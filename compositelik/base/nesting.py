@@ -1,5 +1,6 @@
 """Comparing fits: whether their likelihoods are comparable, and how one nests."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -159,3 +160,42 @@ def nested_null(large: Any, small: Any) -> tuple[Maximum, Array, bool]:
         rows,
         linear,
     )
+
+
+def _matched_designs(*models: Any) -> list[Array]:
+    """The models' working designs, with one row for each shared observation."""
+    for by_label in (False, True):
+        designs, responses = [], []
+        for model in models:
+            cells, width = np.sort(model._layout.cells), len(model.data.outcomes)
+            if by_label and model.data.index is not None:
+                cells = cells[
+                    np.argsort(model.data.index[cells // width], kind="stable")
+                ]
+            designs.append(model.exog[cells // width] @ model._coordinates.block)
+            responses.append(model.endog.ravel()[cells])
+        if np.array_equal(*responses):
+            return designs
+    raise ValueError(
+        "The two fits must hold their rows in one order, or share an index."
+    )
+
+
+def regression_embedding(model: Any, other: Any) -> Callable[[Array], Array] | None:
+    """Map the x of ``other`` to the x of ``model`` with the nearest mean."""
+    if type(other) is not type(model):
+        return None
+    large, small = _matched_designs(model, other)
+    projection = np.linalg.lstsq(large, small)[0]
+    outcomes = len(model._coordinates.origin) // max(len(model.exog_names), 1)
+    here, there = model._coordinates, other._coordinates
+
+    def embed(x: Array) -> Array:
+        n = len(there.origin)
+        coef = (x[:n] + there.origin_in_working()).reshape(
+            outcomes, n // max(outcomes, 1)
+        )
+        coef = (coef @ projection.T).ravel() - here.origin_in_working()
+        return np.append(coef, model._embed_rest(other, x[n:]))
+
+    return embed if len(other.exog_names) == 0 or outcomes else None

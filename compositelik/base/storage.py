@@ -1,7 +1,8 @@
 """The format of saved models and results.
 
-A saved object is a dict of plain values under a format version. It names no
-internal class, so the internals can change while old files keep opening.
+A saved object is a dict of plain values under a format version: the checked data,
+the options and the numbers. The objective is rebuilt from them, so it can change
+freely. Only the model, results and wrapper classes, and the interval scales, are named.
 """
 
 import pickle

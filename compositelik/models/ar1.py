@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from compositelik._types import Indices
+from compositelik.base.description import Description, Layout
 from compositelik.base.design import spans_constant, working_data
 from compositelik.base.forecast import SeriesResults
 from compositelik.base.intake import PANDAS, Sample, read_sample
-from compositelik.base.model import CompositeLikelihoodModel, Description, Layout
+from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.base.timeline import Timeline, positions_in_groups, time_in_index
 from compositelik.components.pairs import chosen_pairs, lagged_pairs, read_pairs
 from compositelik.components.weights import check_weights

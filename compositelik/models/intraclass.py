@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from compositelik._types import Array, Indices
+from compositelik.base.description import Description, Layout
 from compositelik.base.design import spans_constant, working_data
 from compositelik.base.intake import Sample, code_groups, read_sample
-from compositelik.base.model import CompositeLikelihoodModel, Description, Layout
+from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.components.pairs import chosen_pairs, read_pairs
 from compositelik.components.weights import (
     COMPONENTS,

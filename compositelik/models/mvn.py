@@ -7,9 +7,10 @@ import pandas as pd
 
 from compositelik._types import Array, Mask
 from compositelik.base.covariance_results import MultivariateResults
+from compositelik.base.description import Description, Layout
 from compositelik.base.design import spans_constant, working_outcomes
 from compositelik.base.intake import Sample, read_sample
-from compositelik.base.model import CompositeLikelihoodModel, Description, Layout
+from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.components.weights import (
     COMPONENTS,
     check_margin_weight,
