@@ -16,6 +16,10 @@ class UnavailableError(ValueError):
     """A quantity does not exist for this model or fit; the message says why."""
 
 
+class SearchError(UnavailableError):
+    """A refit did not converge."""
+
+
 class BoundaryWarning(ModelWarning):
     """An estimate is on the edge of its domain, or defines no joint distribution."""
 

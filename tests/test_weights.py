@@ -156,3 +156,12 @@ def test_dropout_weights_by_a_loop_and_their_effect():
     assert abs(weighted) < 0.02 < 0.1 < abs(plain)
     with pytest.raises(ValueError, match="time order"):
         cl.PseudoLikelihoodMVN(y[:, ::-1], weights="dropout")
+
+
+def test_cancelling_weights_converge():
+    pupils = data("nlme", "MathAchieve")[:1200]
+    fit = cl.IntraclassPairwise.from_formula(
+        "MathAch ~ SES", pupils, groups="School", weights="optimal"
+    ).fit()
+    assert fit.converged
+    assert fit.compare_mle()["efficiency"].min() > 0.95

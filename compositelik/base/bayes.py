@@ -155,7 +155,7 @@ class BayesResults(HypothesisResults):
             ``tolerance``: the largest summary kept.
         """
         adjusted, objective, x = self._adjusted("none"), self.model._objective, self._x
-        objective.law(x)
+        objective.simulated(x, np.random.default_rng(0))  # raises if it cannot
         root = adjusted.frame @ np.linalg.cholesky(adjusted.cov)
         prior = self._prior(root, log_prior)
         rescale = np.linalg.pinv(root, 0) @ self._maximum.bread.solve(np.eye(len(x)))

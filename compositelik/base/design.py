@@ -93,6 +93,16 @@ def _triangle(design: Array, names: list[str], where: str = "") -> Array:
     return triangle
 
 
+def whitening(rows: Array, origin: Array) -> Coordinates:
+    """Coordinates about ``origin`` in which these gradients are orthonormal."""
+    triangle = np.linalg.qr(rows, mode="r") / np.sqrt(len(rows))
+    if not (
+        np.abs(triangle.diagonal()) > 1e-10 * np.linalg.norm(triangle, axis=0)
+    ).all():
+        triangle = np.eye(len(origin))
+    return Coordinates(np.linalg.inv(triangle), triangle, origin)
+
+
 def check_rank(exog: Array, names: list[str]) -> None:
     _triangle(np.asarray(exog, dtype=float).T, names)
 

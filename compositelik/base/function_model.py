@@ -21,7 +21,12 @@ from compositelik.base.intake import (
 from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.base.results import CompositeLikelihoodResults
 from compositelik.components.weights import check_weights
-from compositelik.errors import UnavailableError, check_choice, listing
+from compositelik.errors import (
+    StandardErrorWarning,
+    UnavailableError,
+    check_choice,
+    listing,
+)
 from compositelik.likelihoods.function import Dependence, FunctionObjective, Functions
 from compositelik.structures.domains import REAL, Closed, Domain
 
@@ -117,6 +122,26 @@ def _dependence(sample: Sample, coords: Any) -> tuple[Dependence, pd.Index, str]
 class FunctionResults(CompositeLikelihoodResults):
     """The results of a model that is given as a function."""
 
+    def _review(self, default_cov: bool, warn_convergence: bool) -> None:
+        super()._review(default_cov, warn_convergence)
+        if self._withheld or not self.model._true_densities:
+            return
+        # The rows' scores should vary about as much as H says, in every direction.
+        objective, fit = self.model._objective, self._maximum
+        scores = objective.component_scores(fit.x)
+        ratios = np.linalg.eigvals(fit.bread.solve(scores.T @ scores)).real
+        free = len(fit.x) - len(fit.constraints) - len(fit.at_edge)
+        if (ratios > 1e-8 * objective.weights.mean()).sum() < free and np.isfinite(
+            self.bse
+        ).all():
+            self._withheld = True
+            self._kept = {"llf": self.llf}
+            self._alert(
+                "Standard errors are withheld: the regressors separate the responses "
+                "or fit some exactly, so an estimate is infinite or rests on one row.",
+                StandardErrorWarning,
+            )
+
     @property
     def fittedvalues(self) -> Any:
         """The wrapped model's predictions, if there is one."""
@@ -125,7 +150,11 @@ class FunctionResults(CompositeLikelihoodResults):
     @property
     def resid(self) -> Any:
         """The response less ``fittedvalues``."""
-        return self.model.endog - self.fittedvalues if self.model._sample else None
+        if (fitted := self.fittedvalues) is not None and np.ndim(fitted) > 1:
+            raise UnavailableError(
+                "A model with several categories has no one residual."
+            )
+        return None if fitted is None else self.model.endog - fitted
 
     def predict(self, exog: Any = None, *args: Any, **kwargs: Any) -> Any:
         """The wrapped model's predictions, with that model's own options."""
@@ -140,6 +169,8 @@ class FunctionModel(CompositeLikelihoodModel):
     """A model with one log-density for each row of its sample."""
 
     results_class = FunctionResults
+    # Whether each value is known to be a whole log-density, with its true scale.
+    _true_densities = False
 
     def _setup_functions(
         self,
@@ -148,6 +179,7 @@ class FunctionModel(CompositeLikelihoodModel):
         functions: Functions,
         parameters: tuple[list[str], Array, list[Domain]],
         components: str,
+        coordinates: Coordinates | None = None,
     ) -> None:
         names, start, domains = parameters
         if not (
@@ -185,7 +217,7 @@ class FunctionModel(CompositeLikelihoodModel):
             sample,
             options,
             objective,
-            Coordinates(none, none, np.empty(0)),
+            coordinates or Coordinates(none, none, np.empty(0)),
             Layout(rows, rows, rows, len(rows)),
             names,
             False,
@@ -196,7 +228,8 @@ class FunctionModel(CompositeLikelihoodModel):
     def score_obs(self, params: Any) -> Array:
         """The gradients of ``loglikeobs``: one row for each of its values."""
         objective: Any = self._objective
-        return objective.component_scores(self._working(params))
+        scores = objective.component_scores(self._working(params))
+        return self._coordinates.natural_scores(scores)
 
     def predict(self, params: Any, exog: Any = None) -> Any:
         """Not available, unless a subclass defines it."""
@@ -208,12 +241,18 @@ class FunctionModel(CompositeLikelihoodModel):
     def _term_params(self, term: str) -> list[str]:
         return [term] if term in self.param_names else []
 
+    def _row_weights(self) -> Any:
+        return getattr(self._objective, "weights")  # noqa: B009
+
     def _fingerprint(self) -> dict[str, Array]:
+        # Nothing identifies a function's rows but their order, so the order counts.
         objective: Any = self._objective
-        y, weights = self.endog.ravel(), objective.weights
+        y = np.nansum(2 + np.sin(self.endog.reshape(objective.n_obs, -1)), axis=1)
+        order = 2 + np.sin(np.arange(len(y)))
+        units = np.sum(np.bincount(objective.block, order) ** 2)
         return {
-            "rows": np.array([len(y), objective.n_units, np.nansum(2 + np.sin(y))]),
-            "components or weights": np.array([weights.sum(), weights @ weights, 0, 0]),
+            "rows": np.array([len(y), order @ y, units, 0]),
+            "components or weights": np.array([order @ self._row_weights(), 0, 0, 0]),
         }
 
     def _embedding(self, other: Any) -> Callable[[Array], Array] | None:
@@ -222,4 +261,7 @@ class FunctionModel(CompositeLikelihoodModel):
         ):
             return None
         place = positions(other.param_names, self.param_names, "restricted")
-        return lambda x: np.bincount(place, x, self.nparams)
+        here, there = self._coordinates, other._coordinates
+        return lambda x: here.to_working(
+            np.bincount(place, there.to_natural(x), self.nparams)
+        )

@@ -6,10 +6,11 @@ of the first stage's influences. So each block's score gains C times its influen
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from statsmodels.regression.linear_model import OLS, WLS
 
 from compositelik._linalg import sum_by
 from compositelik._types import Array
@@ -23,14 +24,22 @@ def _influences(fit: Any) -> tuple[Array, pd.Index | None]:
         scores = maximum.objective.ordered_scores(maximum.x)
         influence = fit._coordinates.push(maximum.bread.solve(scores.T)).T
         return (fit.model._by_slot(influence) if blocks is None else influence), blocks
-    if not (hasattr(fit, "model") and hasattr(fit.model, "score_obs")):
+    model, params = cast(Any, getattr(fit, "model", None)), np.asarray(fit.params)
+    if type(model) in (OLS, WLS):
+        return (np.linalg.pinv(model.wexog) * fit.wresid).T, None
+    if not hasattr(model, "score_obs"):
         raise ValueError(
-            "plug_in takes compositelik results, or those of a statsmodels model with "
-            "score_obs and hessian."
+            "plug_in takes compositelik results, or those of OLS or of a statsmodels "
+            "model with score_obs."
         )
-    params = np.asarray(fit.params)
+    # Models differ in how they scale their Hessian, but not their scores.
+    steps = 1e-4 * np.asarray(fit.bse)
+    up, down = (
+        np.array([model.score_obs(params + s * step).sum(0) for step in np.diag(steps)])
+        for s in (1, -1)
+    )
     return np.linalg.solve(
-        -fit.model.hessian(params), fit.model.score_obs(params).T
+        ((down - up) / (2 * steps[:, None])).T, model.score_obs(params).T
     ).T, None
 
 
@@ -63,7 +72,7 @@ class FirstStage:
             return dict(zip(self.given, values, strict=True))
         return values if isinstance(self.given, list | tuple) else values[0]
 
-    def match(self, blocks: pd.Index, objective: Any) -> None:
+    def match(self, blocks: pd.Index, objective: Any, index: pd.Index | None) -> None:
         """Find each first-stage influence's block in the second stage."""
         self.influences = []
         for fit in self.fits:
@@ -80,6 +89,16 @@ class FirstStage:
                     len(blocks): np.arange(len(blocks)),
                 }
                 place = sizes.get(len(influence))
+                rows = fit.model.data.row_labels
+                if rows is not None and place is objective.block and index is not None:
+                    same = index.is_unique and not rows.equals(index)
+                    order = index.get_indexer(rows) if same else np.arange(len(rows))
+                    place = np.where(order >= 0, place[order], -1)
+                elif rows is not None and not rows.is_monotonic_increasing:
+                    raise ValueError(
+                        "A plug_in fit has its rows out of order. Sort them, or give "
+                        "groups or time as a Series with the same index."
+                    )
             if place is None or (place < 0).any():
                 raise ValueError(
                     "Each plug_in fit must use groups or times that the second stage "

@@ -5,20 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from compositelik.base.tables import Summary, Table
+from compositelik.base.tables import Summary, Table, significant
 from compositelik.errors import UnavailableError, listing
 
 MOST_ROWS = 500
-
-
-def significant(value: float) -> str:
-    """At least four significant digits, and every digit before the point."""
-    if value == 0 or not np.isfinite(value):
-        return f"{value:g}"
-    exponent = int(np.floor(np.log10(abs(value))))
-    if not -5 < exponent < 9:
-        return f"{value:.3e}"
-    return f"{value:.{max(3 - exponent, 0)}f}"
 
 
 def _header(results: Any, yname: str | None, title: str | None) -> Table:

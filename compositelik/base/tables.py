@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from statsmodels.iolib import summary, summary2
 from statsmodels.iolib.table import SimpleTable
 
@@ -163,6 +164,23 @@ class Summary(summary.Summary):
         return "\n".join([*(table.as_csv() for table in self.tables), notes])
 
 
+def significant(value: float) -> str:
+    """At least four significant digits, and every digit before the point."""
+    if value == 0 or not np.isfinite(value):
+        return f"{value:g}"
+    exponent = int(np.floor(np.log10(abs(value))))
+    if not -5 < exponent < 9:
+        return f"{value:.3e}"
+    return f"{value:.{max(3 - exponent, 0)}f}"
+
+
+class _Significant(str):
+    """A format that statsmodels applies with the % operator."""
+
+    def __mod__(self, value: Any) -> str:
+        return significant(value)
+
+
 def summary_col(results: Any, **options: Any) -> Summary:
     """Several fits side by side, with names that stay text in every format.
 
@@ -179,7 +197,7 @@ def summary_col(results: Any, **options: Any) -> Summary:
     -------
     Summary
     """
-    plain = summary2.summary_col(results, **{"float_format": "%#.4g", **options})
+    plain = summary2.summary_col(results, **{"float_format": _Significant(), **options})
     frame = plain.tables[0]
     rows = [list(map(str, row)) for row in frame.itertuples()]
     return Summary([Table(rows, ["", *map(str, frame.columns)])], plain.extra_txt)

@@ -92,7 +92,11 @@ def plot_profile(
     Figure
     """
     lower, upper = np.ravel(results.conf_int(alpha, "profile", params=name))
-    coarse = results.profile(name)
+    ends = np.ravel(results.conf_int(alpha / 20, "profile", params=name))
+    ends = np.where(
+        np.isfinite(ends), ends, np.ravel(results.conf_int(alpha / 20, params=name))
+    )
+    coarse = results.profile(name, np.linspace(ends[0], ends[1], 63)[1:-1])
     # The raw curve is often far narrower, so it needs points of its own.
     centre, factor = (
         coarse["raw"].idxmin(),

@@ -179,6 +179,11 @@ def _newton(
         converged = gain <= tol**2 or (gain < 1e-13 and gain > previous / 2)
         if converged or iteration >= maxiter or not np.isfinite(gain):
             break
+        if (slopes := objective.search_slopes(x)) is not None:
+            free = (
+                np.diag(np.abs(slopes.diagonal()) ** -0.5) if basis is None else basis
+            )
+            step = -free @ np.linalg.lstsq(free.T @ slopes @ free, here.score @ free)[0]
         longest = max(
             (
                 abs(step[i] / d.slope(x[i]))
@@ -209,6 +214,21 @@ def _newton(
     return Maximum(objective, x, constraints, converged, iteration, at_edge, here)
 
 
+def _corrections(sensitivity: Matrix, rows: Array, gap: Array) -> list[Array]:
+    """Steps that close the gap: by the parameters concerned, and with all adapting."""
+    curvature = np.abs(sensitivity.diagonal())
+    scale = 1 / np.sqrt(np.where(curvature > 0, curvature, 1.0))
+    norms = np.linalg.norm(rows * scale, axis=1)
+    alone = (
+        scale * np.linalg.lstsq(rows * scale / norms[:, None], gap / norms, 1e-15)[0]
+    )
+    if (solver := try_solver(sensitivity)) is None:
+        return [alone]
+    unit = solver.orthonormal(rows)
+    together = solver.solve(unit.T) @ (unit @ alone)
+    return [alone, together]
+
+
 def _meet(objective: Objective, x: Array, constraints: Constraints) -> Array:
     """A point in the domain that meets the constraints.
 
@@ -224,15 +244,15 @@ def _meet(objective: Objective, x: Array, constraints: Constraints) -> Array:
     if met.all() and np.allclose(near, x, 1e-9, 0) and objective.is_admissible(near):
         return near
     for _ in range(60):
-        curvature = np.abs(objective.sensitivity(x).diagonal())
-        scale = 1 / np.sqrt(np.where(curvature > 0, curvature, 1.0))
-        norms = np.linalg.norm(rows * scale, axis=1)
-        scaled, gap = rows * scale / norms[:, None], (target - rows @ x) / norms
-        step = scale * np.linalg.lstsq(scaled, gap, rcond=1e-15)[0]
-        whole = x + step
-        whole[fixed] = target[single] / rows[single].sum(1)
-        if objective.is_admissible(whole):
-            return whole
+        steps = _corrections(objective.sensitivity(x), rows, target - rows @ x)
+        points = x + np.array(steps)
+        points[:, fixed] = target[single] / rows[single].sum(1)
+        values = np.nan_to_num(
+            [objective.value(each) for each in points], neginf=-np.inf
+        )
+        if values.max() > -np.inf:
+            return points[values.argmax()]
+        step = steps[-1]
         length = 0.5
         while length > 1e-9 and not objective.is_admissible(x + length * step):
             length /= 2

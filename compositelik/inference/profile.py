@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from compositelik._types import Array
-from compositelik.errors import UnavailableError
+from compositelik.errors import SearchError, UnavailableError, warn
 from compositelik.inference.optimize import Maximum, maximize
 from compositelik.inference.ratio import raw_statistic
 from compositelik.inference.subspace import Constraints
@@ -44,9 +45,7 @@ class Profile:
                 self.fit.objective, constraints, self._guess(value), tol=1e-7
             )
             if not found.converged:
-                raise UnavailableError(
-                    f"The fit at the value {value:g} did not converge."
-                )
+                raise SearchError(f"The fit at the value {value:g} did not converge.")
             self._path[value] = found
         return self._path[value]
 
@@ -63,20 +62,22 @@ def find_limit(
     guess: float,
     scale: Domain,
     tol: float = 1e-6,
+    at_estimate: float = 0.0,
 ) -> float:
-    """Where a decreasing ``statistic``, about zero at the estimate, equals ``target``.
+    """Where a decreasing ``statistic``, from ``at_estimate`` on, equals ``target``.
 
     It takes secant steps on the link ``scale``, where the statistic is nearly
-    straight. A value at which the model fails counts as rejected, and the domain's
-    edge is the limit if nothing before it is rejected.
+    straight. A value with no model counts as rejected. The domain's edge is the
+    limit if nothing before it is rejected, or if the refits fail before that.
     """
-    centre, side = scale.link(estimate), -np.sign(target)
+    centre, side = scale.link(estimate), np.sign(at_estimate - target)
     edge = scale.upper if side > 0 else scale.lower
     inside = np.nextafter(edge, estimate)
     with np.errstate(divide="ignore"):
         first = here = abs(scale.link(guess) - centre)
     first = here = first if 0 < first < np.inf else 1.0
-    low, high, last = 0.0, np.inf, (0.0, -abs(target))
+    low, high, last = 0.0, np.inf, (0.0, -abs(target - at_estimate))
+    stuck = False
     for _ in range(80):
         with np.errstate(all="ignore"):
             value = float(scale.inverse(centre + side * here))
@@ -84,8 +85,9 @@ def find_limit(
         if scale.lower < value < scale.upper:
             try:
                 excess = -side * (statistic(value) - target)
-            except UnavailableError:
-                excess = np.inf
+                stuck = stuck and excess < 0
+            except UnavailableError as error:
+                stuck = isinstance(error, SearchError)
         if abs(excess) < tol:
             return value
         low, high = (here, high) if excess < 0 else (low, here)
@@ -99,6 +101,12 @@ def find_limit(
         if not low < proposal < min(high, 4 * here):
             proposal = (low + high) / 2 if np.isfinite(high) else 3 * low
         here = proposal
-    if np.isinf(high):
+    if stuck:
+        warn(
+            f"The refits fail beyond {value:.6g}, where nothing is rejected yet, so "
+            "that limit is put at the edge of the domain.",
+            ConvergenceWarning,
+        )
+    if stuck or np.isinf(high):
         return float(inside if np.isfinite(edge) else edge)
     return float(np.median([value, inside, estimate]))

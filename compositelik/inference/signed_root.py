@@ -1,5 +1,6 @@
 """Tests and limits from the signed root r, under the model's joint distribution."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from compositelik.inference.expansion import Moments, ratio_moments, tensor_mome
 from compositelik.inference.profile import Profile, find_limit
 from compositelik.inference.quadratic import upper_tail
 from compositelik.inference.ratio import simulate_null
-from compositelik.inference.subspace import Solver
+from compositelik.inference.subspace import try_solver
 from compositelik.likelihoods.gaussian import gaussian_cumulants
 from compositelik.likelihoods.objective import RatioForms, as_dense
 from compositelik.structures.domains import Domain
@@ -105,7 +106,9 @@ class NullRoot:
         self.objective.law(self.null.x)
         if self.on_boundary:
             raise UnavailableError("The null fit is on a boundary.")
-        solved = Solver(self._sensitivity, self._basis).solve(self.profile.row)
+        if (solver := try_solver(self._sensitivity, self._basis)) is None:
+            raise UnavailableError("The information is singular at the null.")
+        solved = solver.solve(self.profile.row)
         spread = solved @ self.objective.variability(self.null.x) @ solved
         return float(spread / (solved @ self.profile.row))
 
@@ -126,9 +129,11 @@ class NullRoot:
             reach[i] = min(reach[i], x[i] - domain.lower, domain.upper - x[i])
         cumulants, unit = gaussian_cumulants(forms, x[k:], reach[k:])
         basis = None if self._basis is None else self._basis / unit[:, None]
-        return tensor_moments(cumulants, self.profile.row * unit, basis)._replace(
-            scale=scale
-        )
+        try:
+            moments = tensor_moments(cumulants, self.profile.row * unit, basis)
+        except np.linalg.LinAlgError:
+            raise UnavailableError("The null is too near the domain's edge.") from None
+        return moments._replace(scale=scale)
 
     def doubt(self) -> str:
         """Why the expansion should not give the p-value; empty if it may."""
@@ -232,6 +237,8 @@ def higher_order_limit(
 ) -> tuple[float, str, int]:
     """The value that r is the ``tail`` quantile for, its method, and failed refits."""
     target, estimate = float(ndtri(tail)), profile.estimate
+    if np.isclose(guess, (scale.lower, scale.upper), rtol=1e-9, atol=1e-300).any():
+        guess = (guess + estimate) / 2  # nothing can be simulated on an edge
     for _ in range(40):
         try:
             start = NullRoot(profile, guess)
@@ -251,10 +258,15 @@ def higher_order_limit(
         lower, upper = NullRoot(profile, value).exact_tails()
         return float(ndtri(lower) if lower < upper else -ndtri(upper))
 
-    if not start.doubt():
-        return find_limit(expansion, target, estimate, guess, scale), "expansion", 0
-    if start.ratio is not None:
-        return find_limit(exact, target, estimate, guess, scale), "exact", 0
+    if not (doubt := start.doubt()) or start.ratio is not None:
+        statistic, middle = exact if doubt else expansion, 0.0
+        # A strongly biased estimate can itself lie outside the interval.
+        with suppress(UnavailableError):
+            middle = float(np.clip(statistic(estimate), -9, 9))
+        limit = find_limit(
+            statistic, target, estimate, guess, scale, at_estimate=middle
+        )
+        return limit, "exact" if doubt else "expansion", 0
 
     def spread(null: NullRoot) -> float:
         try:
@@ -268,10 +280,15 @@ def higher_order_limit(
 
     # The quantile of r / sqrt(c) hardly moves with the value, so two rounds settle it.
     failed = 0
-    for _ in range(2):
-        draws, lost = start.draws(simulation)
+    for attempt in range(2):
+        try:
+            draws, lost = start.draws(simulation)
+        except UnavailableError:
+            if not attempt:
+                raise
+            break
         quantile = np.quantile(draws, tail, method="weibull") / spread(start)
-        if quantile * target <= 0:
+        if not quantile:
             return estimate, "bootstrap", failed + lost
         guess, failed = (
             find_limit(studentized, quantile, estimate, guess, scale),

@@ -5,6 +5,8 @@ For each parameter the best weights project the full score onto the classes' sco
 covariance and h their sensitivity. An L1 penalty then trades classes for efficiency.
 """
 
+from contextlib import suppress
+
 import numpy as np
 from scipy.optimize import nnls
 
@@ -75,11 +77,14 @@ def optimally_weighted(
 
     The pilot estimate is itself from such weights, since they are only as good as it.
     """
-    first = _weighted_at(objective, pilot_estimate(objective))
-    try:
-        return _weighted_at(objective, pilot_estimate(first[0]))
-    except UnavailableError:
-        return first
+    pilot = pilot_estimate(objective)
+    found = _weighted_at(objective, pilot)
+    with suppress(UnavailableError):
+        for _ in range(3 if found[2] is not None else 0):
+            # Half steps, because weights that cancel make whole ones overshoot.
+            pilot = (pilot + pilot_estimate(found[0])) / 2
+            found = _weighted_at(objective, pilot)
+    return found
 
 
 def _weighted_at(

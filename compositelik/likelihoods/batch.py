@@ -51,6 +51,7 @@ def batch_maxima(
     ]
 
 
+@np.errstate(all="ignore")  # a sample that fails is NaN, and is counted
 def _search(
     objective: "ContrastObjective",
     x: Array,

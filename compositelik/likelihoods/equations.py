@@ -74,6 +74,10 @@ class WeightedEquations(Objective):
         equations = self._mix([part.score(x) for part in self.parts])
         return Derivatives(np.nan, equations @ self._multiplier(x), -self.metric)
 
+    def search_slopes(self, x: Array) -> Array:
+        found: list[Any] = [part.derivatives(x) for part in self.parts]
+        return (self._mix([as_dense(f.hessian) for f in found]) @ self._multiplier(x)).T
+
     def contributions(self, x: Array) -> Array:
         raise UnavailableError(NO_LIKELIHOOD)
 

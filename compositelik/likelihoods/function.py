@@ -36,6 +36,8 @@ class Functions:
     totals: Callable[[Array], tuple[Array, Array]] | None = None
     # From parameters and a generator: these functions on simulated data.
     simulate: Callable[[Array, np.random.Generator], "Functions"] | None = None
+    # These functions under other weights, if they profile out a parameter.
+    reweighted: Callable[[Array], "Functions"] | None = None
     # At the parameters: what a first stage adds to the score of each block.
     first_stage: Callable[["FunctionObjective", Array], Array] | None = None
 
@@ -76,6 +78,8 @@ class FunctionObjective(Objective):
         )
         self.plain = weights is None
         self.weights = np.ones(self.n_obs) if weights is None else weights
+        if weights is not None and functions.reweighted:
+            self.functions = functions.reweighted(weights)
         self.mass = float(self.weights.sum())
         self.lower = np.array([domain.lower for domain in domains])
         self.upper = np.array([domain.upper for domain in domains])
@@ -220,7 +224,9 @@ class FunctionObjective(Objective):
 
     def repeated(self, counts: Indices) -> Self:
         weights = self.weights * counts[self._unit_of_block()[self.block]]
-        return self._other(weights=weights, plain=False)
+        own = self.functions
+        functions = own.reweighted(weights) if own.reweighted else own
+        return self._other(weights=weights, plain=False, functions=functions)
 
     def law(self, x: Array) -> Array:
         if self.functions.simulate is None:

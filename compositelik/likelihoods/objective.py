@@ -181,6 +181,10 @@ class Objective(ABC):
     def score(self, x: Array) -> Array:
         return np.sum([block.sum(0) for block in self.scores(x)], axis=0)
 
+    def search_slopes(self, x: Array) -> Array | None:
+        """The score's Jacobian, if the Hessian of ``derivatives`` is not it."""
+        return None
+
     def rivals(self, x: Array) -> list[Array]:
         """Points that may lie on a higher peak than the local maximum ``x``."""
         return []

@@ -9,7 +9,7 @@ import numpy as np
 
 from compositelik._types import Array, Seed
 from compositelik.base.function_model import FunctionModel, first_values, read_start
-from compositelik.base.intake import Sample, read_sample
+from compositelik.base.intake import PANDAS, Sample, read_sample
 from compositelik.base.plug_in import FirstStage
 from compositelik.errors import UnavailableError, check_count
 from compositelik.likelihoods.function import Functions
@@ -110,8 +110,9 @@ class CompositeLikelihood(FunctionModel):
             groups=groups,
             time=time,
         )
+        indexes = (each.index for each in (groups, time) if isinstance(each, PANDAS))
         self._build(
-            replace(sample, endog_names=["(a function)"]),
+            replace(sample, endog_names=["(a function)"], index=next(indexes, None)),
             loglikeobs=loglikeobs,
             params=dict(params),
             bounds=bounds,
@@ -155,7 +156,7 @@ class CompositeLikelihood(FunctionModel):
         parameters = read_start(options["params"], options["bounds"])
         self._setup_functions(sample, options, functions, parameters, "the user's")
         if options["plug_in"] is not None:
-            stage.match(self._blocks, self._objective)
+            stage.match(self._blocks, self._objective, sample.index)
             self._description.notes.append(
                 f"The errors include those of {stage.size} plugged-in estimates."
             )

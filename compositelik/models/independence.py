@@ -1,22 +1,17 @@
 """A statsmodels likelihood, read as an independence likelihood of dependent rows."""
 
 import copy
-import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, special
-from statsmodels.base.model import GenericLikelihoodModel, Results
-from statsmodels.discrete.discrete_model import Logit, Poisson, Probit
-from statsmodels.genmod import families
-from statsmodels.genmod.generalized_linear_model import GLM
-from statsmodels.regression.linear_model import OLS, WLS
+from statsmodels.base.model import Results
 
 from compositelik._types import Array
 from compositelik.base.constraints import read_params
-from compositelik.base.design import check_rank
+from compositelik.base.design import Coordinates, check_rank, whitening
 from compositelik.base.formula import columns_of
 from compositelik.base.function_model import FunctionModel, first_values
 from compositelik.base.intake import (
@@ -27,129 +22,29 @@ from compositelik.base.intake import (
     take_rows,
 )
 from compositelik.errors import UnavailableError, listing
+from compositelik.likelihoods.differences import Differences
 from compositelik.likelihoods.function import Functions
-from compositelik.structures.domains import REAL
+from compositelik.likelihoods.wrapped import adapt, has_exact_hessian
+from compositelik.structures.domains import REAL, Domain
 
 
-class GLMLikelihood:
-    """A GLM's log-densities, with its scale profiled out where it has one."""
+def _whitened(
+    functions: Functions, start: Array, domains: list[Domain]
+) -> tuple[Functions, Coordinates]:
+    """The same functions in coordinates where the scores are uncorrelated.
 
-    def __init__(self, model: GLM) -> None:
-        self.model, self.family, self.fixed_scale = model, model.family, None
-        self.total = model.freq_weights.sum()
-        kind, self.distinct = pd.factorize(model.var_weights)
-        self.counts = np.bincount(kind, model.freq_weights)
-        if isinstance(
-            self.family, families.Tweedie
-        ):  # whose density has no closed form
-            self.fixed_scale = copy.copy(model).fit().scale
-        elif isinstance(
-            self.family,
-            families.Binomial | families.Poisson | families.NegativeBinomial,
-        ):
-            self.fixed_scale = 1.0
+    Differences in the coefficient of an uncentred regressor would lose their digits.
+    """
+    k, values, scores = domains.count(REAL), functions.values, functions.scores
+    limits = np.array([(domain.lower, domain.upper) for domain in domains]).T
+    rows = scores(start) if scores else Differences(values, start, *limits).jacobian()
+    coordinates = whitening(rows[:, :k], start[:k])
 
-    def scale(self, params: Array) -> float:
-        if self.fixed_scale is not None:
-            return self.fixed_scale
-        model, w = self.model, self.model.var_weights
-        deviance = self.family.deviance(
-            model.endog, model.predict(params), w, model.freq_weights
-        )
-        if not isinstance(self.family, families.Gamma) or not deviance > 0:
-            return deviance / self.total
+    def composed(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return lambda x: function(coordinates.to_natural(x))
 
-        def excess(scale: float) -> float:
-            shape = self.distinct / scale
-            gap = np.log(shape) - special.digamma(shape)
-            return 2 * self.counts @ (self.distinct * gap) - deviance
-
-        return optimize.brentq(
-            excess, deviance / self.total / 3, 3 * deviance / self.total, xtol=1e-300
-        )
-
-    def values(self, params: Array) -> Array:
-        model = self.model
-        mean, scale = model.predict(params), self.scale(params)
-        return model.freq_weights * self.family.loglike_obs(
-            model.endog, mean, model.var_weights, scale
-        )
-
-    def scores(self, params: Array) -> Array:
-        return self.model.score_obs(params, scale=self.scale(params))
-
-    def totals(self, params: Array) -> tuple[Array, Array]:
-        scale = self.scale(params)
-        return self.model.score(params, scale), self.model.hessian(
-            params, scale, observed=True
-        )
-
-    def start(self) -> Array:
-        """One step of iteratively reweighted least squares."""
-        model = self.model
-        mean = self.family.starting_mu(model.endog)
-        target = self.family.predict(mean) + self.family.link.deriv(mean) * (
-            model.endog - mean
-        )
-        target -= model.predict(np.zeros(model.exog.shape[1]), which="linear")
-        weighted = model.exog.T * (
-            model.iweights * model.n_trials * self.family.weights(mean)
-        )
-        return np.linalg.solve(weighted @ model.exog, weighted @ target)
-
-
-def _adapt(model: Any) -> tuple[Functions, Array, list[str]]:
-    """A model's log-densities and derivatives, a start, and the parameters' names."""
-    names = list(map(str, model.exog_names or ()))
-    if type(model) in (OLS, WLS):
-        model = GLM(
-            model.endog,
-            model.exog,
-            var_weights=model.weights * np.ones(len(model.endog)),
-        )
-    if type(model) is GLM:
-        check_rank(model.exog, names)
-        glm = GLMLikelihood(model)
-        return Functions(glm.values, glm.scores, glm.totals), glm.start(), names
-    if not hasattr(model, "loglikeobs") or isinstance(model, GLM):
-        raise ValueError(
-            f"model must be an unfitted statsmodels likelihood model with loglikeobs, "
-            f"or a GLM or OLS; {type(model).__name__} is not."
-        )
-    if type(model) in (Logit, Probit, Poisson):
-        check_rank(model.exog, names)
-        exact = Functions(
-            model.loglikeobs,
-            model.score_obs,
-            lambda x: (model.score(x), model.hessian(x)),
-        )
-        if type(model) is not Poisson:
-            return exact, np.zeros(len(names)), names
-    model = copy.copy(model)  # fitting leaves state on a model
-    with warnings.catch_warnings(action="ignore"):
-        own = model.fit(method="bfgs", maxiter=1000, disp=0, skip_hessian=True)
-    start, names = (
-        np.asarray(own.params).ravel(order="F"),
-        list(map(str, model.exog_names or ())),
-    )
-    if np.ndim(own.params) == 2:
-        names = [
-            f"y{j + 1}.{name}" for j in range(own.params.shape[1]) for name in names
-        ]
-    if len(names) != len(start):
-        names = [f"par{i}" for i in range(len(start))]
-    if type(model) is Poisson:
-        return exact, start, names
-
-    def values(x: Array) -> Array:
-        return np.reshape(model.loglikeobs(x), (len(model.endog), -1)).sum(1)
-
-    # Their Hessians, and the generic scores, are coarse differences: take our own.
-    analytic = getattr(type(model), "score_obs", None) not in (
-        None,
-        GenericLikelihoodModel.score_obs,
-    )
-    return Functions(values, model.score_obs if analytic else None), start, names
+    moved = scores and composed(lambda at: coordinates.working_rows(scores(at)))
+    return Functions(composed(values), moved), coordinates
 
 
 class IndependenceLikelihood(FunctionModel):
@@ -186,6 +81,8 @@ class IndependenceLikelihood(FunctionModel):
     1
     """
 
+    _true_densities = True
+
     def __init__(
         self,
         model: Any,
@@ -217,19 +114,18 @@ class IndependenceLikelihood(FunctionModel):
 
     def _build(self, sample: Sample, **options: Any) -> None:
         self.wrapped = model = options["model"]
-        functions, start, names = _adapt(model)
-        if not np.isfinite(
-            functions.values(start)
-        ).all():  # a link that leaves its range
-            start = np.asarray(copy.copy(model).fit().params)
+        if has_exact_hessian(model):
+            check_rank(model.exog, list(map(str, model.exog_names)))
+        with np.errstate(all="ignore"):
+            functions, names, start, domains = adapt(model)
         first_values(functions.values, start, "model")
-        kind = type(getattr(model, "family", model)).__name__
+        coordinates = None
+        if not has_exact_hessian(model):
+            functions, coordinates = _whitened(functions, start, domains)
+            start = coordinates.to_working(start)
+        kind = f"independence, {type(getattr(model, 'family', model)).__name__}"
         self._setup_functions(
-            sample,
-            options,
-            functions,
-            (names, start, [REAL] * len(start)),
-            f"independence, {kind}",
+            sample, options, functions, (names, start, domains), kind, coordinates
         )
         self.formula = getattr(model, "formula", None)
 
@@ -238,6 +134,10 @@ class IndependenceLikelihood(FunctionModel):
         return self.wrapped.predict(
             self._shaped(read_params(params, self.param_names)), exog
         )
+
+    def _row_weights(self) -> Any:
+        counts = getattr(self.wrapped, "freq_weights", 1.0)
+        return super()._row_weights() * counts * getattr(self.wrapped, "n_trials", 1.0)
 
     def _shaped(self, params: Array) -> Array:
         equations = getattr(self.wrapped, "J", 2) - 1
@@ -287,6 +187,14 @@ def _model_rows(model: Any, option: str, given: Any) -> Any:
     values, dropped = as_container(given), getattr(data, "missing_row_idx", [])
     if values.ndim and len(values) == n + len(dropped) and len(dropped):
         values = take_rows(values, np.delete(np.arange(len(values)), dropped))
+    labels = data.row_labels
+    if (
+        isinstance(values, PANDAS)
+        and labels is not None
+        and len(values) > n
+        and values.index.is_unique
+    ):
+        values = values.reindex(labels)
     if not values.ndim or len(values) != n:
         raise ValueError(
             f"{option} must have one value for each of the model's {n} rows."
