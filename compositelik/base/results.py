@@ -280,11 +280,12 @@ class CompositeLikelihoodResults(BayesResults):
             The column ``fit`` holds ``bse``, and each other is one ``cov_type``.
         """
         random, objective = ("simulation", "bootstrap"), self.model._objective
-        quick = objective.n_obs * len(self.params) <= 50_000 and self._mle_is_quick
+        exact = objective.joint_seconds() <= PATIENCE_SECONDS
+        quick = objective.n_obs * len(self.params) <= 50_000 and exact
         wanted = cov_types or [
             name
             for name in ESTIMATORS
-            if (quick or name not in random) and (name != "model" or self._mle_is_quick)
+            if (quick or name not in random) and (name != "model" or exact)
         ]
         columns = {"fit": self.bse}
         for name in [wanted] if isinstance(wanted, str) else wanted:
@@ -332,7 +333,13 @@ class CompositeLikelihoodResults(BayesResults):
 
     @kept
     def _mle_is_quick(self) -> bool:
-        return self.model._objective.joint_seconds() <= PATIENCE_SECONDS
+        return self.model._objective.full_seconds() <= PATIENCE_SECONDS
+
+    @kept
+    def _efficiency_is_quick(self) -> bool:
+        objective = self.model._objective
+        exact = objective.start_is_exact and not self._constraints
+        return exact or objective.joint_seconds() <= PATIENCE_SECONDS
 
     def compare_mle(self) -> pd.DataFrame:
         """The composite and the full-likelihood estimates, side by side.
@@ -349,6 +356,9 @@ class CompositeLikelihoodResults(BayesResults):
         UnavailableError
             If the full likelihood has no maximum.
         """
+        return self._comparison(with_efficiency=True)
+
+    def _comparison(self, with_efficiency: bool) -> pd.DataFrame:
         names, mle = self.model.param_names, self._mle
         place = {name: i for i, name in enumerate(mle["param_names"])}
         shared = [place[name] for name in names]
@@ -356,7 +366,8 @@ class CompositeLikelihoodResults(BayesResults):
         columns |= {"mle": mle["params"][shared], "mle_se": mle["bse"][shared]}
         columns["efficiency"] = np.full(len(names), np.nan)
         with suppress(UnavailableError):
-            columns["efficiency"] = self._efficiency["by_param"]
+            if with_efficiency:
+                columns["efficiency"] = self._efficiency["by_param"]
         return pd.DataFrame(columns, names)
 
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
@@ -463,7 +474,9 @@ class CompositeLikelihoodResults(BayesResults):
         if self._criteria_are_quick:
             self._keep("effective_params")
         if self._mle_is_quick:
-            self._keep("_mle", "_efficiency")
+            self._keep("_mle")
+        if self._efficiency_is_quick:
+            self._keep("_efficiency")
         self.model = self.model._without_data()
         self.cov_kwds = {k: v for k, v in self.cov_kwds.items() if k != "groups"}
         for name in ("_maximum", "_sandwich", "_cheapest_sandwich"):
@@ -478,7 +491,13 @@ class CompositeLikelihoodResults(BayesResults):
     def __getstate__(self) -> dict[str, Any]:
         self._keep_covariance()
         if storage.CODE & self.model._options.keys():  # whose data may not load again
-            self._keep("_remarks", "_mle_is_quick", "_criteria_are_quick", "_mle")
+            self._keep(
+                "_remarks",
+                "_mle_is_quick",
+                "_criteria_are_quick",
+                "_mle",
+                "_efficiency_is_quick",
+            )
         state = {name.lstrip("_"): getattr(self, name) for name in SAVED}
         state["constraints"] = asdict(self._constraints)
         return storage.versioned(state | {"coordinates": asdict(self._coordinates)})

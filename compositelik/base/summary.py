@@ -57,9 +57,12 @@ def _estimates(results: Any, names: list[str], alpha: float) -> Table:
     return Table(rows, ["", *header])
 
 
-def _comparison(results: Any, names: list[str], notes: list[str]) -> list[Table]:
+def _comparison(
+    results: Any, names: list[str], notes: list[str], wait: bool
+) -> list[Table]:
     try:
-        frame = results.compare_mle()
+        wait = wait or results._efficiency_is_quick or "efficiency" in results._kept
+        frame = results._comparison(with_efficiency=wait)
     except UnavailableError as error:
         notes.append(f"There is no MLE to compare with. {error}")
         return []
@@ -68,6 +71,8 @@ def _comparison(results: Any, names: list[str], notes: list[str]) -> list[Table]
     )
     note += "the whole model. "
     try:
+        if not wait:
+            raise UnavailableError("It would be slow; summary(mle=True) computes it.")
         note += (
             "Efficiency is the MLE's asymptotic variance over the MCLE's if that model "
             f"holds; overall it is {results._efficiency['overall']:.3f}."
@@ -116,7 +121,7 @@ def summarize(
         )
     tables = [_header(results, yname, title), _estimates(results, names, alpha)]
     if mle or (mle is None and (results._mle_is_quick or "mle" in results._kept)):
-        tables += _comparison(results, names, notes)
+        tables += _comparison(results, names, notes, bool(mle))
     elif mle is None:
         notes.append(
             "The comparison with the MLE is left out, because it would be slow at this "

@@ -100,14 +100,22 @@ class SandwichResults(LikelihoodModelResults):
 
     def _variances_in(self, place: Indices, rows: Array) -> Array:
         """Variances of many linear functions of the few entries of x in ``place``."""
-        picks = (place[:, None] == np.arange(len(self.params))).astype(float)
-        result = np.einsum("ij,ij->i", rows @ self._working_cov_of(picks), rows)
+        cov = self._leading_cov(max(len(self._coordinates.origin), place.max() + 1))
+        result = np.einsum("ij,ij->i", rows @ cov[np.ix_(place, place)], rows)
         blind = self._blind_rows(rows, place)
         return np.where(blind, np.nan, np.maximum(result, 0))
 
-    def _working_cov_of(self, rows: Array) -> Array:
+    def _leading_cov(self, size: int) -> Array:
+        """The covariance of the first entries of x, which may take a pass to find."""
+        if len(self.__dict__.get("_leading", ())) < size:
+            self._leading = self._working_cov_of(
+                sparse.eye_array(size, len(self.params))
+            )
+        return self._leading
+
+    def _working_cov_of(self, rows: Any) -> Array:
         if self._withheld:
-            return np.full((len(rows),) * 2, np.nan)
+            return np.full((rows.shape[0],) * 2, np.nan)
         if self._streams:
             return self._cheapest_sandwich.covariance_of(rows)
         return rows @ self._working_cov @ rows.T

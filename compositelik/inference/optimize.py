@@ -16,6 +16,7 @@ from compositelik.likelihoods.objective import (
     Matrix,
     Objective,
     as_dense,
+    check_dense,
 )
 from compositelik.structures.domains import Closed, Domain
 
@@ -88,6 +89,7 @@ def maximize(
     if start is None and objective.start_is_exact and not constraints:
         return Maximum(objective, x, constraints)
     if constraints:
+        check_dense(len(x))
         x = _meet(objective, x, constraints)
     if method != "newton" and maxiter and not np.isnan(objective.value(x)):
         x = _scipy_search(objective, x, constraints, SCIPY_METHODS[method], maxiter)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from compositelik._types import Array
 from compositelik.errors import UnavailableError
@@ -40,8 +41,12 @@ class Sandwich:
             total += np.einsum("ij,ij->i", influence, influence)
         return total
 
-    def covariance_of(self, rows: Array) -> Array:
-        """The covariance of a few linear functions."""
+    def covariance_of(self, rows: Any) -> Array:
+        """The covariance of a few linear functions, or of many sparse ones."""
+        if sparse.issparse(rows):
+            return outer_sum(
+                lambda: ((rows @ each).T for each in self._influence()), rows.shape[0]
+            )
         solved = self.fit.bread.solve(rows.T)
         return outer_sum(
             lambda: (block @ solved for block in self.estimate.source()), len(rows)

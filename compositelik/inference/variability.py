@@ -147,7 +147,7 @@ def _calibrated(
     rest = np.arange(p) >= objective.n_coef
     widen = 1 + 2.4 * max(1 / for_coef - 1 / n, 0)
     share = PRIOR_UNITS / (PRIOR_UNITS + for_rest)
-    if share < 0.05 or objective.joint_seconds() > 10 * PATIENCE_SECONDS:
+    if share < 0.05 or objective.joint_seconds() > 8 * share * PATIENCE_SECONDS:
         share = 0.0
     try:
         model = (

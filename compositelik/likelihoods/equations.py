@@ -26,6 +26,7 @@ FROM_PILOT = [
     *("check_identified", "is_admissible", "bias", "remarks"),
     *("full", "joint_seconds", "law", "nearest_joint", "noise", "marginal_variance"),
     "standardized_residuals",
+    "full_seconds",
 ]
 
 

@@ -192,7 +192,18 @@ class MultivariateObjective(Objective):
 
     def joint_seconds(self) -> float:
         n_patterns, p = len(self.patterns[0]), len(self.domains)
-        return 1e-8 * n_patterns * self.q**2 * (self.q**2 + p**2 / 200) + p**3 / 2e9
+        return 7e-9 * n_patterns * self.q**2 * (self.q**2 + p**2 / 200) + p**3 / 2e9
+
+    def full_seconds(self) -> float:
+        q, rest = self.q, len(self.joint.names)
+        if self.saturated:
+            return 5e-9 * rest**2
+        each = (
+            3e-9
+            * q**3
+            * (8 + (q / 5 if isinstance(self.joint, Unstructured) else rest / 2))
+        )
+        return len(self.patterns[0]) * each + len(self.domains) ** 3 / 2e9
 
     def shared(self) -> Indices:
         place = {name: i for i, name in enumerate(self.joint.names)}

@@ -261,7 +261,11 @@ class Objective(ABC):
         raise UnavailableError("The full likelihood is not available.")
 
     def joint_seconds(self) -> float:
-        """A rough cost of the MLE and the model's J, from the sizes alone."""
+        """A rough cost of the model's J and the efficiency, from the sizes alone."""
+        return 0.0
+
+    def full_seconds(self) -> float:
+        """A rough cost of the MLE."""
         return 0.0
 
     def shared(self) -> Indices:

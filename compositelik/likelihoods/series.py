@@ -97,7 +97,9 @@ class SeriesObjective(PairedObjective, WeightableContrasts):
         # Where gaps vary widely, the peak may be at the scale of any of them.
         shortest, typical = self.rho_domain.shortest, self.rho_domain.typical
         gaps = np.geomspace(
-            typical, shortest, 1 + min(int(np.log(typical / shortest) / 1.5), 2)
+            typical,
+            shortest,
+            1 + min(int(np.log(typical / shortest) / 1.5), 2 * (self.n_obs < 20_000)),
         )
         size = np.abs(grid) ** (1 / gaps[:, None])
         return (np.sign(grid) * np.clip(size, 1e5 * SMALLEST_DECAY, 1 - 1e-13)).ravel()
