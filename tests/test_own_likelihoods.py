@@ -101,9 +101,18 @@ def test_an_estimate_on_a_bound():
     exact = [[-40 / 4, -y.sum() / 4], [-y.sum() / 4, 10 - 3 * (y @ y) / 16]]
     assert_allclose(model(1).hessian([0, 2]), exact, rtol=1e-5)
     with pytest.warns(cl.BoundaryWarning, match="shift = 0"):
-        fit = model(1).fit()
+        fit = model(1).fit(**TEXTBOOK)
     assert_allclose(fit.params, [0, np.sqrt(np.mean(y**2))])
     assert fit.lr_test("shift = 0").pvalue == 1
+    lower, upper = fit.conf_int(method="profile").loc["shift"]
+    gain = 40 * np.log(np.mean((y - upper) ** 2) / np.mean(y**2))
+    assert lower == 0
+    bread, scores = np.linalg.inv(fit.sensitivity)[0], fit.model.score_obs(fit.params)
+    assert_allclose(
+        gain * bread[0] / ((scores @ bread) ** 2).sum(),
+        stats.chi2.isf(0.05, 1),
+        rtol=1e-5,
+    )
     y += 0.5
     fit = model(0).fit(use_t=False)  # a start on the bound leaves it
     test = fit.lr_test("shift = 0")

@@ -30,10 +30,11 @@ from compositelik.inference.adjusted import SURFACES, AdjustedLoglike
 from compositelik.inference.optimize import Maximum
 from compositelik.inference.profile import Profile, find_limit
 from compositelik.inference.ratio import ADJUSTMENTS, Hypothesis, TestResult
+from compositelik.inference.sandwich import Sandwich
 from compositelik.inference.signed_root import SignedRootResult, Simulation
 from compositelik.inference.subspace import Constraints
 from compositelik.likelihoods.equations import NO_LIKELIHOOD
-from compositelik.structures.domains import REAL
+from compositelik.structures.domains import REAL, Closed
 
 # Its measured size varies least from one design to another.
 DEFAULT_ADJUSTMENT = "weighted_chi2"
@@ -389,6 +390,9 @@ class HypothesisResults(SandwichResults):
         critical, failed = intervals.quantile(alpha, self._df), 0
         routes: dict[str, list[str]] = {}
         for i in chosen if method != "wald" else ():
+            if i in self._at_edge and method == "profile" and adjustment is None:
+                with suppress(UnavailableError):
+                    limits[i] = self._limits_from_a_bound(i, critical)
             if not self.bse[i] > 0:
                 continue
             profile, scale = self._profile(i, adjustment), self._scales().get(i, REAL)
@@ -429,6 +433,24 @@ class HypothesisResults(SandwichResults):
                 StandardErrorWarning,
             )
         return limits[chosen], wanted, routes
+
+    def _limits_from_a_bound(self, i: int, critical: float) -> list[float]:
+        """The profile interval of an estimate that lies on a closed bound."""
+        fit, profile = self._maximum, self._profile(i)
+        if not isinstance(domain := fit.objective.domains[i], Closed):
+            raise UnavailableError("The likelihood has no derivatives on this edge.")
+        released = replace(fit, at_edge=[j for j in fit.at_edge if j != i])
+        sandwich = Sandwich(released, self.cov_type, self.cov_kwds)
+        variance = sandwich.covariance_of(profile.row[None])[0, 0]
+        inward = 1 if profile.estimate == domain.lower else -1
+        target = (
+            -inward
+            * critical
+            * np.sqrt(variance / released.bread.solve(profile.row)[i])
+        )
+        guess = profile.estimate + inward * np.sqrt(variance)
+        far = find_limit(profile.root, target, profile.estimate, guess, domain)
+        return sorted([profile.estimate, far])
 
     def delta_method(
         self, function: Callable[[Any], Any], alpha: float = 0.05

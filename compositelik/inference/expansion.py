@@ -6,6 +6,7 @@ import numpy as np
 
 from compositelik._types import Array
 from compositelik.likelihoods.gaussian import Cumulants
+from compositelik.likelihoods.leverage import whitener
 from compositelik.likelihoods.objective import RatioForms
 
 
@@ -60,8 +61,7 @@ def _expected_gain(cumulants: Cumulants, keep: slice) -> float:
 
 def tensor_moments(cumulants: Cumulants, row: Array, basis: Array | None) -> Moments:
     """For the parameter ``row @ x``, with the rest of ``basis`` profiled out."""
-    free = np.eye(len(row)) if basis is None else basis
-    whiten = free @ np.linalg.inv(np.linalg.cholesky(free.T @ -cumulants.nu2 @ free)).T
+    whiten = whitener(-cumulants.nu2, basis)
     # Rotate so that the first coordinate is the parameter, and the null fixes it.
     rotation, triangle = np.linalg.qr((row @ whiten)[:, None], mode="complete")
     frame = whiten @ rotation * np.sign(triangle[0, 0])

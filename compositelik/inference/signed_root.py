@@ -129,10 +129,7 @@ class NullRoot:
             reach[i] = min(reach[i], x[i] - domain.lower, domain.upper - x[i])
         cumulants, unit = gaussian_cumulants(forms, x[k:], reach[k:])
         basis = None if self._basis is None else self._basis / unit[:, None]
-        try:
-            moments = tensor_moments(cumulants, self.profile.row * unit, basis)
-        except np.linalg.LinAlgError:
-            raise UnavailableError("The null is too near the domain's edge.") from None
+        moments = tensor_moments(cumulants, self.profile.row * unit, basis)
         return moments._replace(scale=scale)
 
     def doubt(self) -> str:

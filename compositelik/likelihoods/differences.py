@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -79,12 +80,15 @@ class Differences:
             [self.along([i], function)[0] / h for i, h in enumerate(self.steps)]
         ).T
 
-    def of_sum(self, weights: Array) -> tuple[Array, Array]:
-        """The gradient and the Hessian of the weighted sum."""
+    def of_sums(self, weights: Any) -> tuple[Array, Array]:
+        """Gradients and Hessians of ``weights @ values``, on the last axes."""
         p = len(self.x)
-        gradient, own = np.array([self.along([i]) @ weights for i in range(p)]).T
-        hessian = np.diag(own)
+        lines = np.array([(weights @ self.along([i]).T).T for i in range(p)]).T
+        gradient, own = lines[..., 0, :], lines[..., 1, :]
+        hessian = own[..., None] * np.eye(p)
         for i, j in combinations(range(p), 2):
-            both = self.along([i, j])[1] @ weights
-            hessian[i, j] = hessian[j, i] = (both - own[i] - own[j]) / 2
+            both = weights @ self.along([i, j])[1]
+            hessian[..., i, j] = hessian[..., j, i] = (
+                both - own[..., i] - own[..., j]
+            ) / 2
         return gradient / self.steps, hessian / np.outer(self.steps, self.steps)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
 
-from compositelik._linalg import sum_by
+from compositelik._linalg import gram_matrix, sum_by
 from compositelik._types import Array, Indices
 from compositelik.errors import UnavailableError, listing
 from compositelik.likelihoods.differences import Differences
-from compositelik.likelihoods.leverage import worth
+from compositelik.likelihoods.leverage import whitener, worth
 from compositelik.likelihoods.objective import (
     Deletions,
     Derivatives,
@@ -136,7 +136,7 @@ class FunctionObjective(Objective):
                 hessian = self.differences(x).jacobian(self._total_score)
                 hessian = (hessian + hessian.T) / 2
             else:
-                score, hessian = self.differences(x).of_sum(self.weights)
+                score, hessian = self.differences(x).of_sums(self.weights)
         finite = np.isfinite(score).all() and np.isfinite(hessian).all()
         return Derivatives(value, score, hessian) if finite else None
 
@@ -182,32 +182,43 @@ class FunctionObjective(Objective):
     def unit_scores(self, x: Array) -> list[Array]:
         return [sum_by(self._unit_of_block(), self.ordered_scores(x).T, self.n_units)]
 
-    def deletions(self, x: Array, basis: Array | None) -> Deletions:
-        # A unit's leverage is taken to be its share of the components' weight.
-        share = np.bincount(self._unit_of_block()[self.block], self.weights) / self.mass
-        (scores,) = self.unit_scores(x)
-        free = np.eye(len(x)) if basis is None else basis
-        blind = np.empty((len(x), 0))
-        if self.n_units > free.shape[1] > 0:
-            # Where one unit alone determines a direction, no unit's score moves in it.
-            projected, hessian = scores @ free, free.T @ self.curvature(x) @ free
-            values, vectors = linalg.eigh(projected.T @ projected, hessian)
-            blind = free @ vectors[:, values < 1e-10 * values[-1]]
-            blind[
-                np.abs(blind) * np.sqrt(np.abs(self.curvature(x).diagonal()))[:, None]
-                < 1e-4
-            ] = 0
-        return Deletions(
-            [scores / (1 - share[:, None])].copy, blind, (worth(share),) * 2
+    def _unit_information(self, x: Array, total: Array) -> Array:
+        """Minus each unit's own observed Hessian."""
+        where = self._unit_of_block()[self.block], np.arange(self.n_obs)
+        weights = sparse.csr_array((self.weights, where))
+        if self.functions.scores is None:
+            return -self.differences(x).of_sums(weights)[1]
+        # Leverages need few digits, so one step for each parameter will do.
+        steps = 1e-5 * np.sqrt(self.mass / total.diagonal())
+        steps *= np.where(x + steps < self.upper, 1, -1)
+        points = np.vstack([x, x + np.diag(steps)])
+        sums = np.array(
+            [weights @ self._call(self.functions.scores, at, len(x)) for at in points]
         )
+        slopes = ((sums[0] - sums[1:]) / steps[:, None, None]).transpose(1, 0, 2)
+        return (slopes + slopes.transpose(0, 2, 1)) / 2
 
-    def curvature(self, x: Array) -> Array:
-        """``sensitivity``, remembered for the last point."""
-        key, matrix = getattr(self, "_last", (None, None))
-        if key != x.tobytes():
-            self._last = key, matrix = x.tobytes(), self.sensitivity(x)
-        assert matrix is not None
-        return matrix
+    def deletions(self, x: Array, basis: Array | None) -> Deletions:
+        (scores,), total = self.unit_scores(x), self.sensitivity(x)
+        whiten = whitener(total, basis)
+        blind = np.empty((len(x), 0))
+        if self.n_units > whiten.shape[1] > 0:
+            # Where one unit alone determines a direction, no unit's score moves in it.
+            values, vectors = np.linalg.eigh(gram_matrix((scores @ whiten).T))
+            blind = whiten @ vectors[:, values < 1e-10 * values[-1]]
+            blind[np.abs(blind) * np.sqrt(total.diagonal())[:, None] < 1e-4] = 0
+        share = np.bincount(self._unit_of_block()[self.block], self.weights) / self.mass
+        enlarged = scores / (1 - share[:, None])
+        if worth(share) < 300 and whiten.size and self.n_units * total.size < 1e7:
+            own = whiten.T @ self._unit_information(x, total) @ whiten
+            if np.isfinite(own).all():
+                # An observed leverage can pass one, where one step means nothing.
+                values, vectors = np.linalg.eigh(own)
+                values, directions = np.clip(values, 0, 0.9), whiten @ vectors
+                along = (scores[:, None] @ directions)[:, 0] * values / (1 - values)
+                enlarged = scores + (directions @ along[:, :, None])[:, :, 0] @ total
+                share = values.sum(1)
+        return Deletions([enlarged].copy, blind, (worth(share),) * 2)
 
     def variability_blocks(self, x: Array) -> ScoreBlocks:
         raise UnavailableError(
@@ -218,7 +229,6 @@ class FunctionObjective(Objective):
         if self.functions.first_stage is not None:
             raise UnavailableError("A refit would leave out the first stage's error.")
         other = copy.copy(self)
-        other.__dict__.pop("_last", None)
         other.__dict__.update(changes)
         return other
 

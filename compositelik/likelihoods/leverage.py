@@ -21,6 +21,15 @@ def free_span(basis: Array | None, begin: int, k: int) -> Array:
     return vectors[:, values > 1e-12 * values.max(initial=0)]
 
 
+def whitener(total: Array, basis: Array | None) -> Array:
+    """Columns that span ``basis``, on which the matrix ``total`` is the identity."""
+    free = np.eye(len(total)) if basis is None else basis
+    try:
+        return free @ np.linalg.inv(np.linalg.cholesky(free.T @ total @ free)).T
+    except np.linalg.LinAlgError:
+        raise UnavailableError("The information matrix is singular.") from None
+
+
 def worth(shares: Array) -> float:
     """The number of equal units that spread a total as evenly as these do."""
     spread = shares @ shares
@@ -41,12 +50,8 @@ def enlarge_scores(
     Leverages add up to the number of parameters, so only a few units can have
     much; the others are enlarged by their average leverage.
     """
-    free = np.eye(len(total)) if basis is None else basis
-    p = free.shape[1]
-    try:
-        whiten = free @ np.linalg.inv(np.linalg.cholesky(free.T @ total @ free)).T
-    except np.linalg.LinAlgError:
-        raise UnavailableError("The expected Hessian is singular.") from None
+    whiten = whitener(total, basis)
+    p = whiten.shape[1]
     parts = traces(whiten @ whiten.T)
     leverage = parts.sum(0)
     heavy = leverage > min(max(p**4 / 1e8, 0.01), 0.5)
