@@ -210,7 +210,7 @@ def test_an_index_that_may_be_the_time_is_questioned():
 
 @pytest.mark.parametrize("missing", ["none", "drop"])
 def test_unobserved_rows_keep_their_time(missing):
-    series = pd.Series(Y, calendar("D")[:120])
+    series = pd.Series(Y.copy(), calendar("D")[:120])
     series[(series.index.day_of_week > 4) | (np.arange(120) > 116)] = np.nan
     fit = cl.PairwiseAR1(series, missing=missing).fit()
     assert_same_fit(fit, cl.PairwiseAR1(series.to_numpy()).fit())

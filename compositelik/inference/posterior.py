@@ -59,8 +59,13 @@ def ensemble_draws(
     memory = np.nanmax(sampler.get_autocorr_time(discard=50, tol=0))
     thin, steps = int(np.clip(np.ceil(memory), 2, 50)), -(-draws // walkers)
     sampler.reset()
-    sampler.run_mcmc(state, max(steps * thin, 200))
+    state = sampler.run_mcmc(state, max(steps * thin, 200))
+    for _ in range(4):  # double the run while the walkers disagree
+        if split_r_hat(sampler.get_chain()).max() < 1.05:
+            break
+        state = sampler.run_mcmc(state, sampler.iteration)
     chains = sampler.get_chain()
+    thin = len(chains) // steps
     memory = np.maximum(emcee.autocorr.integrated_time(chains, tol=0), thin)
     diagnostics = {"ess": draws * thin / memory, "chains": chains}
     diagnostics["acceptance"] = float(sampler.acceptance_fraction.mean())
