@@ -169,8 +169,7 @@ def test_intervals_invert_the_test(study):
         frame.loc[name], frame.attrs["method"][name], ("larger", "smaller"), strict=True
     ):
         test = fit.signed_root_test(name, limit, alternative=side)
-        # With many variance parameters, the expansion's differences carry 4 digits.
-        assert abs(test.pvalue - 0.05) < (0.015 if route == "bootstrap" else 1e-4)
+        assert abs(test.pvalue - 0.05) < (0.015 if route == "bootstrap" else 1e-5)
     first = fit.signed_root_test(name, limit, "first_order")
     assert_allclose(first.pvalue, 2 * stats.norm.sf(abs(first.r) / first.variance**0.5))
 

@@ -1,9 +1,12 @@
 """One battery over the models: one data set, one result; bad input, a clear error."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -349,3 +352,47 @@ def test_ambiguous_labels_are_refused(study):
         fit.model.loglike(renamed[::-1])
     with pytest.raises(ValueError, match="Make it boolean"):
         study.model(subset=(study.data["x"] > 3).astype(int))
+
+
+class IndependentNormals(cl.ComponentModel):
+    def start_values(self):
+        return dict.fromkeys(["b0", "b1", "b2"], 0.0) | {"log_sd": 0.0}
+
+    def components(self, params, endog):
+        errors = (endog - self.exog @ params[:3]) / np.exp(params[3])
+        return -params[3] - errors**2 / 2
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_for_a_subclass(engine, form):
+    data = with_holes(STUDIES["intraclass"].data)
+    model = IndependentNormals.from_formula("y ~ x + z", FORMS[form](data), groups="g")
+    fit = pickle.loads(pickle.dumps(model)).fit(cov_type="cluster")
+    built_in = STUDIES["intraclass"].model(data, components="independence")
+    expected = built_in.fit(cov_type="cluster")
+    assert_allclose(fit.params[:3], expected.params[:3], rtol=1e-7)
+    assert_allclose(fit.bse[:3], expected.bse[:3], rtol=1e-6)
+    assert (fit.nobs, fit.n_units) == (expected.nobs, expected.n_units)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        list,
+        lambda g: g.astype(str),
+        lambda g: g.astype("category"),
+        lambda g: g.astype("Int64"),
+        lambda g: g.astype("int64[pyarrow]"),
+        pl.from_pandas,
+    ],
+)
+def test_group_labels_for_functions_and_wrapped_models(convert):
+    data = STUDIES["intraclass"].data
+    groups, y = convert(data["g"]), data["y"].to_numpy()
+    built_in = STUDIES["intraclass"].model(right="1", components="independence")
+    expected = built_in.fit(cov_type="cluster").bse.iloc[0]
+    for model in (
+        cl.CompositeLikelihood(lambda p: -((y - p[0]) ** 2), {"m": 0}, groups=groups),
+        cl.IndependenceLikelihood(smf.ols("y ~ 1", data), groups=groups),
+    ):
+        assert_allclose(model.fit(cov_type="cluster").bse, expected, rtol=1e-6)

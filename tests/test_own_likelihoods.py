@@ -53,7 +53,7 @@ def test_a_plain_function_gives_the_built_in_fit(cov_type):
     ours, built_in = (
         m.fit(cov_type=cov_type) for m in (pair_model(), cl.IntraclassPairwise(WIDE))
     )
-    assert_allclose(ours.params, built_in.params, rtol=1e-6)
+    assert_allclose(ours.params, built_in.params, rtol=1e-8)
     assert_allclose(ours.bse, built_in.bse, rtol=1e-6)
     assert_allclose([ours.aic, ours.bic], [built_in.aic, built_in.bic], rtol=1e-7)
     assert_allclose(

@@ -134,6 +134,8 @@ class Hypothesis:
             rows = self.rows.copy()
             rows[:, settled] = 0
             self.rows = rows[rows.any(1)]
+            if not len(self.rows):  # rounding must not move W off the mixture's atom
+                self.raw = 0.0
 
     @cached_property
     def blocks(self) -> tuple[Array, Array, Array]:

@@ -17,6 +17,8 @@ FORWARD = (
     ),
 )
 
+REACH = 0.004
+
 
 def _size(values: Array) -> float:
     return float(np.sqrt(np.mean(values**2)))
@@ -25,7 +27,7 @@ def _size(values: Array) -> float:
 class Differences:
     """Derivatives at ``x`` of a function with one value for each component.
 
-    A step moves a log-density by about 0.01, and less where the function bends
+    A step moves a log-density by about 0.004, and less where the function bends
     sharply, so the parameters' units do not matter. Beside a bound it is one-sided.
     """
 
@@ -41,7 +43,7 @@ class Differences:
 
     def _step(self, i: int, sign: float, longest: float) -> float:
         unit = sign * np.eye(1, len(self.x), i)[0]
-        step = min(0.01 * abs(self.x[i]) or 0.01, longest)
+        step = min(REACH * abs(self.x[i]) or REACH, longest)
         rounding = 1e-7 * _size(self.centre)
         for _ in range(25):
             one, two = (
@@ -51,10 +53,10 @@ class Differences:
             if not np.isfinite(first + second):
                 step = longest = step / 10
                 continue
-            factor = 0.01 / max(first, np.sqrt(second), 1e-6)
+            factor = REACH / max(first, np.sqrt(second), 1e-6)
             if second:
                 factor = min(
-                    factor, max(0.01 * first / second, np.sqrt(rounding / second))
+                    factor, max(REACH * first / second, np.sqrt(rounding / second))
                 )
             if 0.4 < factor < 2.5 or (factor > 1 and step == longest):
                 break

@@ -134,7 +134,7 @@ def gaussian_cumulants(
     """
     k, g = len(forms.design), len(rest)
     points, weights, index = _stencils(g)
-    step = scale * (0.01 if g <= 2 else 0.004 if g <= 4 else 0.002)
+    step = scale * (0.01 if g <= 2 else 0.004)
     at_points, expected = forms.entries(rest + points * step)
     expected = expected - expected[0]  # the first point is the centre
     entries = [each @ at_points for each in weights[:4]]
