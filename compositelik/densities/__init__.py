@@ -1,0 +1,1 @@
+"""Log-densities of components and their derivatives; NumPy and SciPy only."""
