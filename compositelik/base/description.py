@@ -1,6 +1,7 @@
 """What a model records about its data, beside the objective."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Description:
     nobs: int = 0
     n_units: int = 0
     missing: str = "assumed missing completely at random (MCAR)"
+    settings: dict[str, Any] = field(default_factory=dict)  # what predictions need
 
     def describe_pairs(self, pairs: Pairs, n_obs: int) -> None:
         """Say that the pairs are the user's own."""

@@ -358,12 +358,13 @@ def _design(terms: Terms, observed: Mask) -> Array:
 
 
 def _response(
-    term: str, data: pd.DataFrame, scope: Mapping[str, Any]
-) -> tuple[str, Array]:
+    term: str, data: pd.DataFrame, scope: Mapping[str, Any], as_given: bool
+) -> tuple[str, Any]:
     quoted = QUOTED.fullmatch(term)
     name = (quoted[2] or quoted[3]) if quoted else term
     if name in data.columns:
-        return name, as_floats(_column(data, name), f"endog {name!r}")
+        column = _column(data, name)
+        return name, column.array if as_given else as_floats(column, f"endog {name!r}")
     terms = _terms(f"0 + {term}", data, scope)
     design = _design(terms, np.ones(len(data), dtype=bool))
     if design.shape[1] != 1 or terms.names[0].endswith("]") != term.endswith("]"):
@@ -372,7 +373,11 @@ def _response(
 
 
 def evaluate_formula(
-    formula: str, data: pd.DataFrame, scope: Mapping[str, Any], drop_cols: Sequence[str]
+    formula: str,
+    data: pd.DataFrame,
+    scope: Mapping[str, Any],
+    drop_cols: Sequence[str],
+    as_given: bool = False,
 ) -> tuple[pd.DataFrame, pd.DataFrame, Terms]:
     """Responses and design on all rows of ``data``, and the right-hand side."""
     sides = split_outside_brackets(formula, "~") if isinstance(formula, str) else []
@@ -381,13 +386,17 @@ def evaluate_formula(
             f"formula must read 'response ~ regressors', not {formula!r}. "
             "Use 'y ~ 1' for a constant mean."
         )
-    left = [_response(t, data, scope) for t in split_outside_brackets(sides[0], "+")]
-    responses = np.array([values for _, values in left]).T
+    left = split_outside_brackets(sides[0], "+")
+    names, columns = zip(
+        *(_response(term, data, scope, as_given) for term in left), strict=True
+    )
     terms = _terms(sides[1], data, scope)
-    design = _design(terms, ~np.isnan(responses).all(1))
+    design = _design(terms, ~np.all([pd.isna(each) for each in columns], axis=0))
     if unknown := [name for name in drop_cols if name not in terms.names]:
         raise ValueError(f"drop_cols names {listing(unknown)}, not in the design.")
     terms.dropped = list(drop_cols)
     exog = pd.DataFrame(design, data.index, terms.names, copy=False)
-    endog = pd.DataFrame(responses, data.index, [name for name, _ in left], copy=False)
+    table = dict(enumerate(columns)) if as_given else np.array(columns).T
+    endog = pd.DataFrame(table, data.index, copy=False)
+    endog.columns = list(names)
     return endog, exog.drop(columns=terms.dropped) if drop_cols else exog, terms

@@ -89,6 +89,11 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
     )
     # Options with one value for each row, which from_formula takes by column name.
     _row_options: ClassVar[tuple[str, ...]] = ()
+    # Whether a formula's responses reach the constructor with their declared levels.
+    _ordered_responses: ClassVar[bool] = False
+    _inadmissible: ClassVar[str] = (
+        "a component a covariance matrix that is not positive definite"
+    )
     formula: str | None = None
     class_weights: pd.DataFrame | None = None
     endog: Any
@@ -132,8 +137,8 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
             )
         if sample.n_dropped:
             description.notes.append(
-                f"{sample.n_dropped:,} rows with a missing regressor, group or time "
-                "were dropped."
+                f"{sample.n_dropped:,} rows with a missing regressor, group, time, "
+                "coordinate or offset were dropped."
             )
         labelled = sample.index is not None
         names = sample.endog_names, sample.exog_names, param_names
@@ -212,7 +217,9 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         if rows is not None:
             options = cls._subset_options(frame, rows, options)
         frame, outside = with_local_variables(formula, frame, rows, scope)
-        endog, exog, terms = evaluate_formula(formula, frame, outside, drop_cols or ())
+        endog, exog, terms = evaluate_formula(
+            formula, frame, outside, drop_cols or (), cls._ordered_responses
+        )
         model = cls(endog, exog, **options)
         model._attach_formula(formula, terms)
         return model
@@ -249,10 +256,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
                 )
         x = self._coordinates.to_working(values)
         if not self._objective.is_admissible(x):
-            raise ValueError(
-                f"{argument} gives a component a covariance matrix that is not "
-                "positive definite."
-            )
+            raise ValueError(f"{argument} gives {self._inadmissible}.")
         return x
 
     def _by_slot(self, contributions: Array) -> Array:
@@ -550,18 +554,23 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         ndarray
             Shaped as ``endog``, with NaN where it has NaN.
         """
-        x, cells = self._working(params), self._layout.cells
+        self._working(params)
         count = 1 if repetitions is None else check_count("repetitions", repetitions)
         check_memory(
             (count - 1) * self.endog.size / 2,
             f"{count:,} repetitions",
             "Draw fewer repetitions at a time.",
         )
-        noise = self._objective.noise(x, count, np.random.default_rng(rng))
         draws = np.full((self.endog.size, count), np.nan)
-        draws[cells] = noise + self.predict(params).ravel()[cells, None]
+        values = read_params(params, self.param_names)
+        draws[self._layout.cells] = self._draw(values, count, np.random.default_rng(rng))
         shape = self.endog.shape
         return draws.reshape(shape if repetitions is None else (*shape, count))
+
+    def _draw(self, params: Array, count: int, rng: np.random.Generator) -> Array:
+        """Responses in the order of the layout's cells, by repetitions."""
+        noise = self._objective.noise(self._working(params), count, rng)
+        return noise + self.predict(params).ravel()[self._layout.cells, None]
 
     def __getstate__(self) -> dict[str, Any]:
         data, sample = self.data, self._sample

@@ -27,7 +27,7 @@ def subset_rows(frame: pd.DataFrame, subset: Any) -> Indices:
 
 
 def row_values(option: str, given: Any, frame: pd.DataFrame) -> Any:
-    """A column by name, or values checked against the frame's rows."""
+    """Columns by name, or values checked against the frame's rows."""
     if isinstance(given, str):
         if given in frame.columns:
             return frame[given]
@@ -37,6 +37,13 @@ def row_values(option: str, given: Any, frame: pd.DataFrame) -> Any:
             f"{option}={given!r} is not a column of data, which has "
             f"{listing(frame.columns, 12)}."
         )
+    if (
+        isinstance(given, list | tuple)
+        and len(given) != len(frame)
+        and all(isinstance(each, str) for each in given)
+    ):
+        columns = {name: row_values(option, name, frame).array for name in given}
+        return pd.DataFrame(columns, frame.index)
     values = as_container(given)
     indexed = ["data", option] if isinstance(given, PANDAS) else []
     check_alignment({"data": frame, option: values}, indexed)

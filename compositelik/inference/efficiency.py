@@ -7,7 +7,14 @@ import numpy as np
 from compositelik._types import Array
 from compositelik.errors import UnavailableError
 from compositelik.inference.subspace import Constraints, try_solver
-from compositelik.likelihoods.objective import Objective, as_dense, outer_sum
+from compositelik.likelihoods.objective import (
+    Objective,
+    ScoreBlocks,
+    as_dense,
+    outer_sum,
+)
+
+SIMULATED_UNITS = 2000
 
 
 class Information(NamedTuple):
@@ -40,16 +47,43 @@ def widen(constraints: Constraints, objective: Objective, size: int) -> Constrai
     return Constraints(rows, constraints.values)
 
 
+def _simulated_moments(
+    objective: Objective, x: Array, law: Array
+) -> tuple[Array, ScoreBlocks, Array]:
+    """H, J and I from the scores of the same simulated units.
+
+    H is the covariance of the composite score with the full one. Taken so, the
+    efficiency is a squared correlation: at most one, and precise when it is high.
+    """
+    objective.full()
+    rng, own, full = np.random.default_rng(0), [], []
+    count = -(-max(SIMULATED_UNITS, 100 * len(x)) // objective.n_units)
+    for _ in range(count):
+        sample = objective.simulated(x, rng)
+        own += sample.unit_scores(x)
+        full += sample.full().unit_scores(law)
+    composite, whole = (np.vstack(each) / np.sqrt(count) for each in (own, full))
+    cross = composite.T @ whole[:, objective.shared()]
+    # H is symmetric and its estimate is not. Turning the scores to match leaves the
+    # sandwich as it is.
+    sensitivity = (cross + cross.T) / 2
+    turned = composite @ np.linalg.solve(cross.T, sensitivity)
+    return sensitivity, [turned].copy, whole.T @ whole
+
+
 def expected_information(
     objective: Objective, x: Array, constraints: Constraints
 ) -> Information:
     """H, J and I at ``x``. Parameters that only the full model has are nuisances."""
     law, shared = objective.law(x), objective.shared()
-    sensitivity = as_dense(objective.sensitivity(x))
-    blocks = objective.variability_blocks(x)
-    if objective.joint_seconds() < 1:
-        blocks = list(blocks()).copy
-    whole = as_dense(objective.full().sensitivity(law))
+    if objective.exact_moments:
+        sensitivity = as_dense(objective.sensitivity(x))
+        blocks = objective.variability_blocks(x)
+        if objective.joint_seconds() < 1:
+            blocks = list(blocks()).copy
+        whole = as_dense(objective.full().sensitivity(law))
+    else:
+        sensitivity, blocks, whole = _simulated_moments(objective, x, law)
     basis = constraints.basis(sensitivity.diagonal())
     wide_basis = widen(constraints, objective, len(law)).basis(whole.diagonal())
     bread, inverse = try_solver(sensitivity, basis), try_solver(whole, wide_basis)

@@ -164,6 +164,8 @@ def _newton(
     previous, iteration, converged = np.inf, 0, False
     while True:
         edges = _edges(movable, x, here.score)
+        idle = objective.idle(x)
+        edges |= {i: x[i] for i in idle if not constraints.matrix[:, i].any()}
         if list(edges) != at_edge:
             x, at_edge, previous = x.copy(), list(edges), np.inf
             x[at_edge] = list(edges.values())
@@ -190,7 +192,7 @@ def _newton(
             (
                 abs(step[i] / d.slope(x[i]))
                 for i, d in linked
-                if not isinstance(d, Closed)
+                if type(d) is not Closed
             ),
             default=0.0,
         )

@@ -13,7 +13,8 @@ from compositelik._types import Array, Indices, Seed
 from compositelik.errors import UnavailableError, check_choice, check_count, listing
 from compositelik.inference import hac
 from compositelik.inference.optimize import Maximum, maximize
-from compositelik.inference.replicate import replicate
+from compositelik.inference.replicate import replicate, replicate_batches
+from compositelik.likelihoods.leverage import whitener
 from compositelik.likelihoods.objective import (
     DENSE_LIMIT,
     Objective,
@@ -88,11 +89,36 @@ def has_many_units(objective: Objective) -> bool:
     return bool(round(sizes.sum() ** 2 / (sizes @ sizes)) >= FEW_UNITS)
 
 
+def _multiway(fit: Maximum, enlarged: bool, corrected: bool) -> Variability:
+    """What the cells give, and what each grouping adds to that, if anything."""
+    *ways, cells = fit.objective.crossed_scores(fit.x, fit.basis, enlarged)
+    counts, totals = [], []
+    for way in (*ways, cells):
+        counts.append(n := sum(map(len, way.scores())))
+        factor = (n - 1) / n if enlarged else n / (n - 1) if corrected else 1.0
+        totals.append(factor * outer_sum(way.scores, len(fit.x)))
+    frame = whitener(sum(totals), fit.basis)
+    blocks = list(_root(totals[-1])())
+    for total in totals[:-1]:
+        values, vectors = np.linalg.eigh(frame.T @ (total - totals[-1]) @ frame)
+        blocks.append((sum(totals) @ frame @ vectors * np.sqrt(values.clip(0))).T)
+    levels = " by ".join(f"{n:,}" for n in counts[:-1])
+    kind = "one-step jackknife" if enlarged else "cluster estimate"
+    return Variability(
+        blocks.copy,
+        min(counts) - 1,
+        f"a multiway {kind} over {levels} crossed levels",
+        np.hstack([way.blind for way in ways]),
+    )
+
+
 def cluster(
     fit: Maximum, *, use_correction: bool = True, groups: Indices | None = None
 ) -> Variability:
     objective, blind = fit.objective, None
     blocks: ScoreBlocks
+    if groups is None and objective.is_crossed:
+        return _multiway(fit, False, use_correction)
     if groups is None:
         n, blocks = _need_units(fit), partial(objective.unit_scores, fit.x)
         blind = objective.deletions(fit.x, fit.basis).blind
@@ -111,6 +137,8 @@ def cluster(
 
 
 def jackknife(fit: Maximum, *, calibrate: bool = False) -> Variability:
+    if fit.objective.is_crossed:
+        return replace(_multiway(fit, True, True), recenter=calibrate)
     n = _need_units(fit)
     scores, blind, worth = fit.objective.deletions(fit.x, fit.basis)
     description = f"a one-step jackknife over {n:,} independent units"
@@ -259,25 +287,29 @@ def model_based(fit: Maximum) -> Variability:
     )
 
 
-def _simulated_score(objective: Objective, x: Array, rng: np.random.Generator) -> Array:
-    return objective.simulated(x, rng).score(x)
-
-
 def _monte_carlo_note(repetitions: int) -> str:
     error = 1 / np.sqrt(2 * repetitions)
     return f"The Monte Carlo error of each standard error is about {error:.1%}."
 
 
 def simulation(
-    fit: Maximum, *, repetitions: int = 1000, rng: Seed = 0, n_jobs: int | None = None
+    fit: Maximum,
+    *,
+    repetitions: int | None = None,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
 ) -> Variability:
-    n = check_count("repetitions", repetitions, 2)
-    fit.objective.law(fit.x)
-    task = partial(_simulated_score, fit.objective, fit.x)
-    scores = np.array(replicate(task, n, rng, n_jobs, "Simulating scores"))
+    objective = fit.objective
+    wanted = objective.repetitions if repetitions is None else repetitions
+    n = check_count("repetitions", wanted, 2)
+    objective.law(fit.x)
+    task = partial(objective.simulated_scores, fit.x)
+    scores = np.vstack(
+        replicate_batches(task, n, objective.batch, rng, n_jobs, "Simulating scores")
+    )
     return Variability(
         [scores / np.sqrt(n)].copy,
-        _model_df(fit),
+        min(_model_df(fit), n),
         f"the scores of {n:,} data sets simulated from the fitted model",
         notes=[_monte_carlo_note(n)],
     )
@@ -357,7 +389,7 @@ def resolve(
     """Check a choice of estimator, or make the one that suits the design."""
     options = dict(cov_kwds or {})
     if cov_type is None:
-        if has_many_units(objective):
+        if has_many_units(objective) or objective.is_crossed:
             cov_type, options = "jackknife", {"calibrate": True, **options}
         else:
             cov_type = objective.lone_cov_type

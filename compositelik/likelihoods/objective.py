@@ -130,6 +130,14 @@ class Objective(ABC):
         The default estimator of J where there are too few units to compare.
     start_is_exact : bool
         Whether ``start`` is the maximiser in closed form.
+    exact_moments : bool
+        Whether H, J and the full information are exact. Otherwise the efficiency
+        comes from simulation.
+    is_crossed : bool
+        Whether groupings cross, so that ``crossed_scores`` replace those of units.
+    repetitions, batch : int
+        The default number of data sets for a simulated J, and how many are drawn
+        at a time.
     """
 
     domains: list[Domain]
@@ -141,6 +149,10 @@ class Objective(ABC):
     coords: Array | None = None
     lone_cov_type = "model"
     start_is_exact = False
+    exact_moments = True
+    is_crossed = False
+    repetitions = 1000
+    batch = 25
 
     @cached_property
     def bounded(self) -> list[tuple[int, Domain]]:
@@ -189,6 +201,10 @@ class Objective(ABC):
         """Points that may lie on a higher peak than the local maximum ``x``."""
         return []
 
+    def idle(self, x: Array) -> list[int]:
+        """Parameters that have no effect, because another is on its boundary."""
+        return []
+
     def check_identified(self, constraints: Array) -> None:  # noqa: B027
         """Raise if the design cannot determine what these constraints leave free."""
 
@@ -214,6 +230,12 @@ class Objective(ABC):
             np.empty((len(x), 0)),
             (self.n_units, self.n_units),
         )
+
+    def crossed_scores(
+        self, x: Array, basis: Array | None, enlarged: bool
+    ) -> list[Deletions]:
+        """For each grouping, then for their cells: the scores that a level touches."""
+        raise UnavailableError("The groups do not cross.")
 
     def innovation_variability(
         self, x: Array, basis: Array | None, corrected: bool
@@ -356,3 +378,7 @@ class Objective(ABC):
 
     def simulated(self, x: Array, rng: np.random.Generator) -> "Objective":
         return self.with_noise(x, self.noise(x, 1, rng)[:, 0])
+
+    def simulated_scores(self, x: Array, rng: np.random.Generator, size: int) -> Array:
+        """The scores at ``x`` of so many data sets drawn there."""
+        return np.array([self.simulated(x, rng).score(x) for _ in range(size)])

@@ -259,5 +259,28 @@ class Closed(Domain):
         return Domain(self.lower, self.upper)
 
 
+@dataclass(frozen=True)
+class ClosedScale(Closed):
+    """Closed bounds, with steps on the log of the value plus ``shift``."""
+
+    shift: float = 0.0
+
+    def link(self, value: Any) -> Any:
+        return np.log(value + self.shift)
+
+    def inverse(self, linked: Any) -> Any:
+        return super().inverse(np.exp(linked) - self.shift)
+
+    def slope(self, value: Any) -> Any:
+        return value + self.shift
+
+    def bend(self, value: float) -> float:
+        return 1.0
+
+    def interval_scale(self, estimate: float, error: float) -> Domain:
+        # A positive lower bound and a finite upper one only keep the search in sight.
+        return Positive(floor=-self.shift)
+
+
 REAL = Domain()
 POSITIVE = Positive()
