@@ -27,9 +27,12 @@ from compositelik.inference.ratio import TestResult
 from compositelik.inference.signed_root import SignedRootResult
 from compositelik.models.ar1 import PairwiseAR1
 from compositelik.models.custom import ComponentModel, CompositeLikelihood
+from compositelik.models.glmm import PairwiseGLMM
 from compositelik.models.independence import IndependenceLikelihood
 from compositelik.models.intraclass import IntraclassPairwise
 from compositelik.models.mvn import PseudoLikelihoodMVN
+from compositelik.models.ordinal import PairwiseOrdinal
+from compositelik.structures.spatial import Exponential, Matern, PoweredExponential
 
 __version__ = "0.1.0"
 
@@ -42,10 +45,15 @@ __all__ = [
     "CompositeLikelihoodResults",
     "DataWarning",
     "Efficiency",
+    "Exponential",
     "IndependenceLikelihood",
     "IntraclassPairwise",
     "MLEResults",
+    "Matern",
     "PairwiseAR1",
+    "PairwiseGLMM",
+    "PairwiseOrdinal",
+    "PoweredExponential",
     "PseudoLikelihoodMVN",
     "SignedRootResult",
     "StandardErrorWarning",

@@ -103,8 +103,8 @@ def whitening(rows: Array, origin: Array) -> Coordinates:
     return Coordinates(np.linalg.inv(triangle), triangle, origin)
 
 
-def check_rank(exog: Array, names: list[str]) -> None:
-    _triangle(np.asarray(exog, dtype=float).T, names)
+def check_rank(exog: Array, names: list[str], where: str = "") -> None:
+    _triangle(np.asarray(exog, dtype=float).T, names, where)
 
 
 def _remove_fit(y: Array, design: Array, name: str, out: Array) -> Array:
@@ -140,6 +140,13 @@ def _whiten(exog: Array, names: list[str], out: Array) -> tuple[Array, Array]:
     for part in chunks(len(exog), size=STRETCH):
         out[:, part] = np.dot(block.T, out[:, part])
     return block, triangle
+
+
+def orthonormal(exog: Array, names: list[str]) -> tuple[Array, Coordinates]:
+    """The design (n by k) with columns of mean square one, and its coordinates."""
+    design = np.empty(exog.shape[::-1])
+    block, inverse = _whiten(exog, names, design)
+    return design.T.copy(), Coordinates(block, inverse, np.zeros(len(block)))
 
 
 def working_data(

@@ -19,6 +19,7 @@ from compositelik.base.intake import (
     refuse_infinities,
 )
 from compositelik.base.model import CompositeLikelihoodModel
+from compositelik.base.nesting import named_embedding
 from compositelik.base.results import CompositeLikelihoodResults
 from compositelik.components.weights import check_weights
 from compositelik.errors import (
@@ -256,12 +257,4 @@ class FunctionModel(CompositeLikelihoodModel):
         }
 
     def _embedding(self, other: Any) -> Callable[[Array], Array] | None:
-        if type(other) is not type(self) or set(other.param_names) - set(
-            self.param_names
-        ):
-            return None
-        place = positions(other.param_names, self.param_names, "restricted")
-        here, there = self._coordinates, other._coordinates
-        return lambda x: here.to_working(
-            np.bincount(place, there.to_natural(x), self.nparams)
-        )
+        return named_embedding(self, other, self.nparams, other.nparams)

@@ -55,12 +55,16 @@ class LabelledData(ModelData):
             return None
         return self.terms.spec
 
-    def label_rows(self, values: Any, index: pd.Index | None) -> Any:
+    def label_rows(
+        self, values: Any, index: pd.Index | None, columns: Any = None
+    ) -> Any:
         if index is None:
             return values
         if values.ndim == 1:
             return pd.Series(values, index)
-        return pd.DataFrame(values, index, self.outcomes)
+        return pd.DataFrame(
+            values, index, self.outcomes if columns is None else columns
+        )
 
     def wrap_output(self, obj: Any, how: str = "columns", names: Any = None) -> Any:
         if not self.labelled or obj is None:

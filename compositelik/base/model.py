@@ -563,7 +563,9 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         )
         draws = np.full((self.endog.size, count), np.nan)
         values = read_params(params, self.param_names)
-        draws[self._layout.cells] = self._draw(values, count, np.random.default_rng(rng))
+        draws[self._layout.cells] = self._draw(
+            values, count, np.random.default_rng(rng)
+        )
         shape = self.endog.shape
         return draws.reshape(shape if repetitions is None else (*shape, count))
 
@@ -637,8 +639,11 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
             and "=" not in re.sub(r"\(.*\)", "", term)
         ):
             columns = columns_of(term, self.data.terms.spec)
-        coefs = self.param_names[: len(self._coordinates.origin)]
+        coefs = self._coefficient_names()
         return [name for i, name in enumerate(coefs) if names[i % k] in columns]
+
+    def _coefficient_names(self) -> list[str]:
+        return self.param_names[: len(self._coordinates.origin)]
 
     def _embedding(self, other: Any) -> Callable[[Array], Array] | None:
         """A map from another model's x to the x here that gives the same law."""

@@ -162,6 +162,18 @@ def nested_null(large: Any, small: Any) -> tuple[Maximum, Array, bool]:
     )
 
 
+def named_embedding(
+    model: Any, other: Any, size: int, other_size: int
+) -> Callable[[Array], Array] | None:
+    """Match the leading parameters of two models by name; those absent are zero."""
+    names, inner = model.param_names[:size], other.param_names[:other_size]
+    if type(other) is not type(model) or set(inner) - set(names):
+        return None
+    place = [names.index(name) for name in inner]
+    here, there = model._coordinates, other._coordinates
+    return lambda x: here.to_working(np.bincount(place, there.to_natural(x), size))
+
+
 def _matched_designs(*models: Any) -> list[Array]:
     """The models' working designs, with one row for each shared observation."""
     for by_label in (False, True):

@@ -1,6 +1,7 @@
 """New regressors in, and predictions with intervals out."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from compositelik._types import Array
 from compositelik.base.formula import as_frame
 from compositelik.base.intake import PANDAS, as_container, as_table, refuse_infinities
 from compositelik.errors import UnavailableError, check_level, listing
-from compositelik.inference.intervals import quantile
+from compositelik.inference.intervals import quantile, wald_interval
+from compositelik.structures.domains import REAL, Domain
 
 FORECAST = "For the future of a series, use forecast."
 
@@ -52,6 +54,9 @@ def read_exog(model: Any, exog: Any, transform: bool) -> tuple[Array, pd.Index |
     design = as_table(given, "exog")[0]
     if design.ndim == 1:
         design = design[:, None] if len(names) == 1 else design[None]
+    if design.shape[1] == len(names) + 1 and model._ordered_responses:
+        ones = np.flatnonzero((design == 1).all(0))  # the constant that the fit dropped
+        design = np.delete(design, ones, axis=1) if len(ones) == 1 else design
     if design.shape[1] != len(names):
         raise ValueError(
             f"exog must have {len(names)} columns, for {listing(names)}; it has "
@@ -82,21 +87,35 @@ class PredictionResults:
         self,
         mean: Array,
         mean_variance: Array,
-        noise_variance: Array,
+        noise_variance: Array | None,
         df: float,
         index: pd.Index | None,
         data: Any,
+        scale: Domain = REAL,
+        columns: pd.Index | None = None,
     ) -> None:
-        self._mean, self._df, self._index, self._outcomes = (
-            mean,
-            df,
-            index,
-            data.outcomes,
+        self._mean, self._df, self._index, self._scale = mean, df, index, scale
+        self._columns = (
+            pd.Index(data.outcomes, name="outcome") if columns is None else columns
         )
-        self._errors = np.sqrt(mean_variance), np.sqrt(mean_variance + noise_variance)
-        self.predicted_mean = self.predicted = data.label_rows(mean, index)
-        self.se_mean, self.se_obs = (data.label_rows(e, index) for e in self._errors)
-        self.se, self.var_pred_mean = self.se_mean, self.se_mean**2
+        self._errors = {"mean": np.sqrt(mean_variance)}
+        if noise_variance is not None:
+            self._errors["obs"] = np.sqrt(mean_variance + noise_variance)
+        self._label = partial(data.label_rows, index=index, columns=columns)
+        self.predicted_mean = self.predicted = self._label(mean)
+        self.se_mean = self.se = self._label(self._errors["mean"])
+        self.var_pred_mean = self.se_mean**2
+
+    def _error(self, obs: bool) -> Array:
+        if obs and "obs" not in self._errors:
+            raise UnavailableError(
+                "A new response is far from normal here; use simulate for its spread."
+            )
+        return self._errors["obs" if obs else "mean"]
+
+    @property
+    def se_obs(self) -> Any:
+        return self._label(self._error(True))
 
     def conf_int(self, alpha: float = 0.05, *, obs: bool = False) -> Array:
         """Interval limits, with lower and upper on the last axis.
@@ -112,8 +131,8 @@ class PredictionResults:
         -------
         ndarray
         """
-        half = quantile(check_level(alpha), self._df) * self._errors[bool(obs)]
-        return np.stack([self._mean - half, self._mean + half], axis=-1)
+        critical = quantile(check_level(alpha), self._df)
+        return wald_interval(self._scale, self._mean, self._error(obs), 0.0, critical)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """The predictions and both intervals, in the columns that OLS uses.
@@ -126,18 +145,21 @@ class PredictionResults:
         Returns
         -------
         DataFrame
-            Several responses add an index level, ``outcome``.
+            Several responses add the index level ``outcome``; ordered ones, ``level``.
         """
         rows = pd.RangeIndex(len(self._mean)) if self._index is None else self._index
         if self._mean.ndim > 1:
-            levels = rows.repeat(len(self._outcomes)).to_frame(index=False)
-            outcome = np.tile(self._outcomes, len(rows))
+            inner = self._columns[np.tile(np.arange(len(self._columns)), len(rows))]
+            parts = rows.repeat(len(self._columns)), inner
             rows = pd.MultiIndex.from_arrays(
-                [*(level for _, level in levels.items()), outcome],
-                names=[*rows.names, "outcome"],
+                [
+                    part.get_level_values(i)
+                    for part in parts
+                    for i in range(part.nlevels)
+                ]
             )
-        columns = {"mean": self._mean.ravel(), "mean_se": self._errors[0].ravel()}
-        for name in ("mean", "obs"):
+        columns = {"mean": self._mean.ravel(), "mean_se": self._error(False).ravel()}
+        for name in self._errors:
             limits = self.conf_int(alpha, obs=name == "obs").reshape(-1, 2)
             columns[f"{name}_ci_lower"], columns[f"{name}_ci_upper"] = limits.T
         return pd.DataFrame(columns, rows)

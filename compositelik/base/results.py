@@ -129,6 +129,8 @@ class CompositeLikelihoodResults(BayesResults):
                 "Its standard error is withheld, and the others take it as known.",
                 BoundaryWarning,
             )
+        for alert in fit.objective.alerts(fit.x):
+            self._alert(alert, BoundaryWarning)
         self._blind = np.zeros((len(names), len(self._at_edge)))
         self._blind[self._at_edge, range(len(self._at_edge))] = 1
         self._withheld, self.df_resid_inference = False, max(self.n_units - 1, 1)

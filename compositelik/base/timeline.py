@@ -8,10 +8,12 @@ import pandas as pd
 from compositelik._types import Array, Indices, Mask
 from compositelik.base.clock import choose_step, read_times, snap_to_whole_steps
 from compositelik.base.intake import (
+    PANDAS,
     Sample,
     as_container,
     code_groups,
     is_missing,
+    read_sample,
     take_rows,
 )
 from compositelik.errors import listing
@@ -63,6 +65,27 @@ def positions_in_groups(groups: Any) -> Indices:
     return codes.groupby(codes).cumcount().to_numpy()
 
 
+def read_series(
+    endog: Any, exog: Any, missing: str, time: Any, groups: Any, **extras: Any
+) -> Sample:
+    """A sample whose times are given, in the index, or the rows' positions."""
+    if time is None:
+        labelled = endog if isinstance(endog, PANDAS) else exog
+        time = time_in_index(getattr(labelled, "index", None), groups)
+    sample = read_sample(endog, exog, missing, time=time, groups=groups, **extras)
+    if time is None and groups is not None:
+        sample.all_extras["time"] = positions_in_groups(groups)[sample.labelled_rows]
+    return sample
+
+
+def keep_positions(frame: pd.DataFrame, options: dict[str, Any]) -> None:
+    """Before a subset is taken, make times of the rows' positions if need be."""
+    groups = options.get("groups")
+    if options.get("time") is None and time_in_index(frame.index, groups) is None:
+        whole = np.zeros(len(frame)) if groups is None else groups
+        options["time"] = positions_in_groups(whole)
+
+
 def _in_order(
     times: np.ndarray, series: Indices | None
 ) -> tuple[Indices | slice, Mask]:
@@ -94,7 +117,7 @@ class Timeline:
         The time of each, in steps.
     """
 
-    def __init__(self, sample: Sample, time_step: Any) -> None:
+    def __init__(self, sample: Sample, time_step: Any, name: str = "ar.L1") -> None:
         self.times = read_times(sample.all_extras.get("time", sample.labelled_rows))
         cells = sample.counting(len(sample.endog))
         if sample.n_missing:
@@ -117,7 +140,7 @@ class Timeline:
         self.sizes = np.array([len(cells)]) if codes is None else np.bincount(codes)
         if not same.any():
             raise ValueError(
-                "ar.L1 cannot be identified: no series has two observed responses. "
+                f"{name} cannot be identified: no series has two observed responses. "
                 "Check endog and groups."
             )
         if (repeated := np.flatnonzero(same & (times[1:] == times[:-1]))).size:

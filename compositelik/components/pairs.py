@@ -1,6 +1,6 @@
 """Sets of weighted pairs of observations, with the margins that go with them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -49,11 +49,16 @@ def lagged_pairs(
     starts = [np.flatnonzero(remaining >= lag) for lag in lags]
     lag = np.repeat(lags, [len(each) for each in starts])
     first = np.concatenate(starts)
-    paired = np.zeros(n, dtype=bool)
-    paired[first] = paired[first + lag] = True
-    alone = np.flatnonzero(~paired)
     weight = None if lag_weights is None else lag_weights[lag - 1]
-    return Pairs(first, first + lag, weight, alone, np.ones(len(alone)))
+    return with_margins(Pairs(first, first + lag, weight), n)
+
+
+def with_margins(pairs: Pairs, n: int) -> Pairs:
+    """Add the margin of each of the n observations that is in no pair."""
+    paired = np.zeros(n, dtype=bool)
+    paired[pairs.first] = paired[pairs.second] = True
+    alone = np.flatnonzero(~paired)
+    return replace(pairs, margin=alone, margin_weight=np.ones(len(alone)))
 
 
 def markov_pairs(sizes: Indices) -> Pairs:

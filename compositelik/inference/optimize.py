@@ -94,11 +94,11 @@ def maximize(
     if method != "newton" and maxiter and not np.isnan(objective.value(x)):
         x = _scipy_search(objective, x, constraints, SCIPY_METHODS[method], maxiter)
     best = _newton(objective, x, constraints, maxiter, tol, callback)
-    # The default start already compared the peaks of the free objective.
-    if best.converged and (constraints or start is not None):
+    compared = objective.start_compares_peaks and start is None and not constraints
+    if best.converged and not compared:
         for rival in objective.rivals(best.x):
             allowed = not (constraints.matrix @ (rival - best.x)).any()
-            if allowed and objective.value(rival) > best.value:
+            if allowed and objective.value(rival) > best.value - 1e-9:
                 best = _newton(objective, rival, constraints, maxiter, tol, callback)
     return best
 
@@ -189,11 +189,7 @@ def _newton(
             )
             step = -free @ np.linalg.lstsq(free.T @ slopes @ free, here.score @ free)[0]
         longest = max(
-            (
-                abs(step[i] / d.slope(x[i]))
-                for i, d in linked
-                if type(d) is not Closed
-            ),
+            (abs(step[i] / d.slope(x[i])) for i, d in linked if type(d) is not Closed),
             default=0.0,
         )
         length = LONGEST_STEP / max(longest, LONGEST_STEP)

@@ -20,6 +20,7 @@ from compositelik.likelihoods.objective import (
     Objective,
     ScoreBlocks,
     as_dense,
+    outer_sum,
 )
 
 # Below this many independent units, default intervals are not calibrated.
@@ -147,6 +148,7 @@ def jackknife(fit: Maximum, *, calibrate: bool = False) -> Variability:
         return _calibrated(fit, plain, *worth)
     # One step is within a few percent of a refit only from some 200 units on.
     cheap = n <= 200 and n * fit.objective.n_obs * len(fit.x) <= 2e7
+    cheap &= fit.objective.joint_seconds() <= 5 * PATIENCE_SECONDS
     if cheap and len(fit.x) <= 100 and not blind.size and not fit.at_edge:
         try:
             refits = [

@@ -130,6 +130,8 @@ class Objective(ABC):
         The default estimator of J where there are too few units to compare.
     start_is_exact : bool
         Whether ``start`` is the maximiser in closed form.
+    start_compares_peaks : bool
+        Whether ``start`` has seen the ``rivals`` of the free objective.
     exact_moments : bool
         Whether H, J and the full information are exact. Otherwise the efficiency
         comes from simulation.
@@ -149,6 +151,7 @@ class Objective(ABC):
     coords: Array | None = None
     lone_cov_type = "model"
     start_is_exact = False
+    start_compares_peaks = True
     exact_moments = True
     is_crossed = False
     repetitions = 1000
@@ -271,6 +274,10 @@ class Objective(ABC):
     def standardized_residuals(self, x: Array) -> Array:
         """One for each observation, with mean zero and variance one."""
         raise UnavailableError("This model has no residuals.")
+
+    def alerts(self, x: Array) -> list[str]:
+        """What makes the estimate ``x`` doubtful enough for a warning."""
+        return []
 
     def remarks(self, x: Array) -> list[str]:
         """What the reader of a summary should know about the fit at ``x``."""

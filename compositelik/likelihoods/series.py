@@ -37,9 +37,9 @@ from compositelik.likelihoods.paired import PairedObjective
 from compositelik.structures.domains import (
     SMALLEST_DECAY,
     Autocorrelation,
-    CurveLength,
-    Decay,
     Domain,
+    autocorrelation,
+    curve_length,
 )
 
 
@@ -66,12 +66,8 @@ class SeriesObjective(PairedObjective, WeightableContrasts):
         self.times, self.series_sizes, self.n_units = times, sizes, len(sizes)
         self.series_starts = np.cumsum(sizes) - sizes
         gaps, distinct, steps = self._spacing(pairs)
-        self.typical_gap, shortest = float(np.median(steps)), float(distinct.min())
-        # Only an odd gap shows the sign, and a fractional one has no negative root.
-        signed = (steps == np.rint(steps)).all() and (distinct % 2 == 1).any()
-        domain = (Autocorrelation if signed else Decay)(
-            shortest=shortest, typical=max(self.typical_gap, shortest)
-        )
+        self.typical_gap = float(np.median(steps))
+        domain = autocorrelation(steps, distinct)
         super().__init__(data, pairs, gaps, domain, rho_first=True)
 
     @cached_property
@@ -227,14 +223,7 @@ class SeriesObjective(PairedObjective, WeightableContrasts):
     def interval_scale(self, x: Array, i: int, error: float) -> Domain:
         if i != self.i_rho or len(self.gaps) == 1:
             return super().interval_scale(x, i, error)
-        # Gaps within a fifth of each other count as one.
-        bins = np.unique(np.round(5 * np.log(self.gaps)), return_inverse=True)[1]
-        counts = np.bincount(bins, self.gap_counts)
-        gaps = np.bincount(bins, self.gap_counts * self.gaps) / counts
-        shares = counts / counts.sum()
-        return CurveLength(
-            self.domains[i].lower, 1.0, (*gaps.tolist(),), (*shares.tolist(),)
-        )
+        return curve_length(self.domains[i].lower, self.gaps, self.gap_counts)
 
     def class_tables(self) -> tuple[list[str], Array, Array, Array]:
         # Each gap is a class or, if there are many, each band of gaps.

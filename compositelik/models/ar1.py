@@ -9,9 +9,9 @@ from compositelik._types import Indices
 from compositelik.base.description import Description, Layout
 from compositelik.base.design import spans_constant, working_data
 from compositelik.base.forecast import SeriesResults
-from compositelik.base.intake import PANDAS, Sample, read_sample
+from compositelik.base.intake import Sample
 from compositelik.base.model import CompositeLikelihoodModel
-from compositelik.base.timeline import Timeline, positions_in_groups, time_in_index
+from compositelik.base.timeline import Timeline, keep_positions, read_series
 from compositelik.components.pairs import chosen_pairs, lagged_pairs, read_pairs
 from compositelik.components.weights import check_weights
 from compositelik.errors import check_count
@@ -90,16 +90,8 @@ class PairwiseAR1(CompositeLikelihoodModel):
     ) -> None:
         if check_count("max_lag", max_lag) != 1 and pairs is not None:
             raise ValueError("pairs is used exactly as given; leave max_lag out.")
-        if time is None:
-            labelled = endog if isinstance(endog, PANDAS) else exog
-            time = time_in_index(getattr(labelled, "index", None), groups)
-        sample = read_sample(endog, exog, missing, time=time, groups=groups)
-        if time is None and groups is not None:
-            sample.all_extras["time"] = positions_in_groups(groups)[
-                sample.labelled_rows
-            ]
         self._build(
-            sample,
+            read_series(endog, exog, missing, time, groups),
             time_step=time_step,
             max_lag=int(max_lag),
             weights=weights,
@@ -110,10 +102,7 @@ class PairwiseAR1(CompositeLikelihoodModel):
     def _subset_options(
         cls, frame: pd.DataFrame, rows: Indices, options: dict[str, Any]
     ) -> dict[str, Any]:
-        groups = options.get("groups")
-        if options.get("time") is None and time_in_index(frame.index, groups) is None:
-            whole = np.zeros(len(frame)) if groups is None else groups
-            options["time"] = positions_in_groups(whole)
+        keep_positions(frame, options)
         return super()._subset_options(frame, rows, options)
 
     def _build(self, sample: Sample, **options: Any) -> None:

@@ -1,12 +1,11 @@
 """Regression with exchangeably correlated errors within clusters."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from compositelik._types import Array, Indices
+from compositelik._types import Indices
+from compositelik.base.arrange import group_weights
 from compositelik.base.description import Description, Layout
 from compositelik.base.design import spans_constant, working_data
 from compositelik.base.intake import Sample, code_groups, read_sample
@@ -15,12 +14,11 @@ from compositelik.components.pairs import chosen_pairs, read_pairs
 from compositelik.components.weights import (
     COMPONENTS,
     check_margin_weight,
-    check_weights,
     is_default,
     pilot_correlation,
     size_weights,
 )
-from compositelik.errors import check_choice, listing
+from compositelik.errors import check_choice
 from compositelik.likelihoods.clusters import ClusterObjective, ClusterPairsObjective
 from compositelik.likelihoods.objective import Objective
 
@@ -153,7 +151,7 @@ class IntraclassPairwise(CompositeLikelihoodModel):
             objective = ClusterPairsObjective(data, sizes, pairs)
             description.describe_pairs(pairs, len(cells))
         else:
-            weights = _given_weights(options["weights"], labels)
+            weights = group_weights(options["weights"], labels)
             adapts = components != "independence" and sizes[0] < sizes[-1]
             if weights is not None:
                 weights, facts["Weights"] = weights[by_size], "given"
@@ -203,16 +201,3 @@ def _observed_cells(sample: Sample, pairs: Any) -> tuple[Indices, Indices, Any]:
         codes,
         sample.rows[rows] if sample.index is None else sample.index[rows],
     )
-
-
-def _given_weights(weights: Any, labels: Any) -> Array | None:
-    """The user's weight for each cluster, in the order of ``labels``."""
-    by_label = isinstance(weights, pd.Series) and len(weights) == len(labels)
-    if by_label or (isinstance(weights, Mapping) and not is_default(weights)):
-        if absent := [label for label in labels.tolist() if label not in weights]:
-            raise ValueError(f"weights has no value for the groups {listing(absent)}.")
-        weights = [weights[label] for label in labels.tolist()]
-    values = check_weights(weights, (len(labels),), "one for each group")
-    if values is not None and not values.all():
-        raise ValueError("weights is zero for a group; leave its rows out instead.")
-    return values

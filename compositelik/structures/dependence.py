@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from compositelik._linalg import gram_roots, recur
+from compositelik._linalg import recur
 from compositelik._types import Array, Indices
 from compositelik.densities.jet import Jet
 from compositelik.errors import UnavailableError
@@ -50,9 +50,28 @@ class Dependence(ABC):
         """Parameters that have no effect while others stay where they are."""
         return []
 
+    def dimension(self, sizes: Indices) -> int:
+        """The most latent variables that one unit has."""
+        return int(sizes.max())
+
+    def alerts(self, params: Array) -> list[str]:
+        """What an estimate should be warned of."""
+        return []
+
+    def remarks(self, params: Array) -> list[str]:
+        return []
+
     def values(self, params: Array) -> dict[str, Any]:
         """The parameters by name, with any that the structure holds fixed."""
         return dict(zip(self.names, params, strict=True))
+
+
+def _without_law(dependence: Dependence, params: Array) -> list[str]:
+    try:
+        dependence.check_law(params)
+    except UnavailableError as error:
+        return [f"{error} The estimates and their empirical errors still hold."]
+    return []
 
 
 class Tabulated(Dependence):
@@ -95,6 +114,9 @@ class Exchangeable(Tabulated):
                 f"{self.sizes.max()} needs rho above {-1 / (self.sizes.max() - 1):.4g}."
             )
 
+    def remarks(self, params: Array) -> list[str]:
+        return _without_law(self, params)
+
     def draw(self, params: Array, count: int, rng: np.random.Generator) -> Array:
         self.check_law(params)
         sizes, noise = self.sizes, rng.normal(size=(self.sizes.sum(), count))
@@ -110,7 +132,7 @@ class Effects(Tabulated):
     """
 
     def __init__(self, levels: Indices, names: list[str], domain: Domain) -> None:
-        self.levels, self.one_effect = levels, len(levels) == 1
+        self.levels, self.groupings, self.one_effect = levels, names, len(levels) == 1
         self.names = [f"share({name})" for name in names[:-1]]
         self.domains = [domain] * len(self.names)
         same = np.arange(2 ** len(levels))[:, None] >> np.arange(len(levels)) & 1
@@ -125,6 +147,10 @@ class Effects(Tabulated):
         same = (separation[:, None] >> np.arange(ways) & 1) * np.sqrt(weight)[:, None]
         parts = np.linalg.lstsq(same, rough * np.sqrt(weight))[0].clip(0.05 * size)
         return [parts[:-1] / parts.sum()]
+
+    def dimension(self, sizes: Indices) -> int:
+        units = np.split(self.levels, np.cumsum(sizes)[:-1], axis=1)
+        return sum(len(np.unique(level)) for level in units[sizes.argmax()])
 
     def is_admissible(self, params: Array) -> bool:
         return bool(params.sum() <= 1 + 1e-12)
@@ -178,13 +204,15 @@ class Occasions(Tabulated):
                 f"eigenvalue is {least:.3g}), so no joint distribution has it."
             )
 
+    def alerts(self, params: Array) -> list[str]:
+        return [] if np.isnan(self.matrix(params)).any() else _without_law(self, params)
+
     def draw(self, params: Array, count: int, rng: np.random.Generator) -> Array:
         self.check_law(params)
-        root = gram_roots(self.matrix(params)[None])[0]
-        # The symmetric root moves smoothly with the parameters.
-        left, values, _ = np.linalg.svd(root)
+        values, vectors = np.linalg.eigh(self.matrix(params))
+        root = vectors * np.sqrt(values.clip(0)) @ vectors.T
         noise = rng.normal(size=(self.unit[-1] + 1, len(root), count))
-        return ((left * values) @ left.T @ noise)[self.unit, self.occasion]
+        return (root @ noise)[self.unit, self.occasion]
 
 
 class Serial(Dependence):

@@ -236,6 +236,25 @@ class Decay(Autocorrelation):
         return value if 1 - value < 1e-14 else None
 
 
+def autocorrelation(steps: Any, gaps: Any) -> Autocorrelation:
+    """The domain, given the steps between neighbours and the pairs' distinct gaps."""
+    # Only an odd gap shows the sign, and a fractional one has no negative root.
+    signed = (steps == np.rint(steps)).all() and (gaps % 2 == 1).any()
+    shortest = float(gaps.min())
+    return (Autocorrelation if signed else Decay)(
+        shortest=shortest, typical=max(float(np.median(steps)), shortest)
+    )
+
+
+def curve_length(lower: float, gaps: Any, counts: Any) -> CurveLength:
+    """The interval scale, for so many pairs at these gaps."""
+    # Gaps within a fifth of each other count as one.
+    bins = np.unique(np.round(5 * np.log(gaps)), return_inverse=True)[1]
+    totals = np.bincount(bins, counts)
+    means, shares = np.bincount(bins, counts * gaps) / totals, totals / totals.sum()
+    return CurveLength(lower, 1.0, (*means.tolist(),), (*shares.tolist(),))
+
+
 @dataclass(frozen=True)
 class Closed(Domain):
     """Bounds that an estimate may reach and leave again; steps are cut off at them."""

@@ -19,6 +19,8 @@ from compositelik.structures.spatial import SpatialStructure
 # each given so many neighbours.
 EXACT_SITES = 1000
 DRAW_NEIGHBORS = 20
+# Draws get this much extra variance, so that sites may coincide.
+RIDGE = 1e-10
 SINGULAR = (
     "The correlation matrix is not positive definite at these parameters. Allow a "
     "nugget, or use a lower smoothness."
@@ -55,7 +57,7 @@ class Field(Dependence):
         size = members.shape[-1]
         row, column = np.tril_indices(size, -1)
         apart = self.separation(members[..., row], members[..., column])
-        matrix = np.ones((*members.shape, size))
+        matrix = np.full((*members.shape, size), 1 + RIDGE)
         values = self.correlation(params, apart, 0).value
         matrix[..., row, column] = matrix[..., column, row] = values
         return matrix

@@ -1,0 +1,300 @@
+"""What inference needs of latent pairs: deletions, simulation and the full law."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from compositelik._linalg import chunks
+from compositelik._types import Array, Indices
+from compositelik.components.arrangement import Arrangement, cells_of
+from compositelik.errors import UnavailableError, listing
+from compositelik.likelihoods.integrated import IntegratedLikelihood, rough_seconds
+from compositelik.likelihoods.latent_pairs import (
+    CHUNK,
+    LatentPairs,
+    by_component,
+    dense,
+)
+from compositelik.likelihoods.leverage import enlarge_scores, worth
+from compositelik.likelihoods.objective import Deletions, Objective, ScoreBlocks
+from compositelik.likelihoods.responses import Counts, Responses
+from compositelik.structures.dependence import Serial
+from compositelik.structures.domains import Between, Closed, Domain, curve_length
+from compositelik.structures.field import Field
+
+
+class LatentObjective(LatentPairs):
+    """The pairwise likelihood of ``PairwiseOrdinal`` and ``PairwiseGLMM``."""
+
+    exact_moments = False
+    start_compares_peaks = False
+    lone_cov_type = "simulation"
+
+    def __init__(self, responses: Responses, layout: Arrangement, start: Array) -> None:
+        super().__init__(responses, layout, start)
+        self.has_variance = isinstance(responses, Counts)
+        self.is_crossed = bool(layout.crossings)
+        if layout.by_observation:
+            self.series_sizes = layout.sizes
+        if isinstance(self.dependence, Field):
+            self.coords = self.dependence.sites.searchable
+        self.repetitions = 400 if len(self.first) <= 100_000 else 100
+        self.batch = int(np.clip(2_000_000 // self.n_obs, 1, 400))
+
+    def idle(self, x: Array) -> list[int]:
+        if self.has_variance and not x[self.n_coef]:
+            return list(range(self.n_own, len(x)))
+        return [self.n_own + i for i in self.dependence.idle(x[self.n_own :])]
+
+    def rivals(self, x: Array) -> list[Array]:
+        """An empty cell lets the likelihood creep up until a correlation is one."""
+        curvature, points = -self.point(x).derivatives.hessian.diagonal(), []
+        for i, domain in self.bounded:
+            gap = 1 - abs(x[i])
+            flat = curvature[i] * gap**2 < 1e-4 * self.weight.mean()
+            if isinstance(domain, Between) and domain.margin < gap < 0.5 and flat:
+                points.append(x.copy())
+                points[-1][i] = np.sign(x[i]) * (1 - domain.margin / 2)
+        return points
+
+    def alerts(self, x: Array) -> list[str]:
+        rest, found = x[self.n_own :], []
+        names = np.array(self.dependence.names)
+        extreme = [
+            isinstance(domain, Between) and abs(value) > 1 - 2 * domain.margin
+            for domain, value in zip(self.dependence.domains, rest, strict=True)
+        ]
+        if any(extreme) and not self.has_variance:
+            found.append(
+                f"Empty cells drive {listing(names[extreme].tolist())} to its bound: "
+                "some combination of levels never occurs in a pair. Merge rare levels."
+            )
+        return found + self.dependence.alerts(rest)
+
+    def remarks(self, x: Array) -> list[str]:
+        return self.dependence.remarks(x[self.n_own :])
+
+    def interval_scale(self, x: Array, i: int, error: float) -> Domain:
+        if isinstance(self.dependence, Serial) and i == self.n_own:
+            counts = np.bincount(self.classes)[: len(self.separations)]
+            if len(counts) > 1:
+                return curve_length(self.domains[i].lower, self.separations, counts)
+        return super().interval_scale(x, i, error)
+
+    def standardized_residuals(self, x: Array) -> Array:
+        return self.responses.standardized(x)
+
+    def class_labels(self) -> list[str]:
+        raise UnavailableError(
+            "Weights by class need exact moments of the score, which this model lacks. "
+            "Give weights as an array."
+        )
+
+    def ordered_scores(self, x: Array) -> Array:
+        if self.is_crossed:
+            raise UnavailableError("Crossed groups have no order in time or space.")
+        return super().ordered_scores(x)
+
+    def _enlarged(
+        self, x: Array, basis: Array | None, scores: Array, level: Indices
+    ) -> Deletions:
+        """Enlarge the latent means' scores by leverage, and the rest by the average."""
+        n, (design, directions) = len(scores), self.responses.location()
+        directions = np.pad(directions, ((0, len(x) - self.n_own), (0, 0)))
+        degree = sum(
+            np.bincount(member, self.weight, self.n_obs + 1)[:-1]
+            for member in (self.first, self.second)
+        )
+        info = self.responses.information(x) * degree
+        rows = sparse.csr_array(sparse.diags_array(np.sqrt(info)) @ design)
+        enlarged = scores * n / (n - 1)
+        counts = (worth(np.bincount(level, degree)),) * 2
+        if basis is not None:  # the directions of the means that are left free
+            outside = directions - basis @ np.linalg.lstsq(basis, directions)[0]
+            _, values, vectors = np.linalg.svd(outside, full_matrices=False)
+            free = vectors[values < 1e-8].T
+            rows, directions = sparse.csr_array(rows @ free), directions @ free
+        if not directions.size:
+            return Deletions(lambda: [enlarged], directions, counts)
+        order = np.argsort(level, kind="stable")
+        members = np.split(order, np.cumsum(np.bincount(level))[:-1])
+        small = rows.toarray() if rows.shape[1] <= 40 else rows
+
+        def traces(inverse: Array) -> Array:
+            own = np.bincount(level, np.ravel(((small @ inverse) * small).sum(1)))
+            return np.array([own, 0 * own])
+
+        def matrices(units: Indices) -> Array:
+            return np.array([dense((r := small[members[i]]).T @ r) for i in units])
+
+        found = enlarge_scores(
+            scores @ directions, dense(small.T @ small), None, traces, matrices
+        )
+        push = directions.T @ self.point(x).derivatives.hessian
+        extra = next(iter(found.scores())) - enlarged @ directions
+        enlarged += extra @ np.linalg.solve(push @ directions, push)
+        return Deletions(
+            lambda: [enlarged], directions @ found.blind, (found.worth[0], counts[1])
+        )
+
+    def deletions(self, x: Array, basis: Array | None) -> Deletions:
+        unit = self.layout.unit
+        scores = self.summed_scores(x, unit[self.first], self.n_units)
+        return self._enlarged(x, basis, scores, unit)
+
+    def crossed_scores(
+        self, x: Array, basis: Array | None, enlarged: bool
+    ) -> list[Deletions]:
+        found = []
+        for level in (*self.layout.crossings, cells_of(self.layout.crossings)):
+            size = level.max() + 1
+            first, second = level[self.first], np.append(level, size)[self.second]
+            scores = self.summed_scores(x, first, size)
+            scores += self.summed_scores(
+                x, np.where(first == second, size, second), size
+            )
+            plain = Deletions([scores].copy, np.empty((len(x), 0)), (size, size))
+            found.append(self._enlarged(x, basis, scores, level) if enlarged else plain)
+        return found
+
+    def repeated(self, counts: Indices) -> Objective:
+        if self.is_crossed:
+            raise UnavailableError("Crossed groups cannot be resampled one by one.")
+        pairs, times = self.layout.pairs, counts[self.layout.unit]
+        weight = self.weight * times[self.first]
+        kept, m = weight > 0, len(pairs.first)
+        fewer = replace(
+            pairs,
+            first=pairs.first[kept[:m]],
+            second=pairs.second[kept[:m]],
+            weight=weight[:m][kept[:m]],
+            margin=pairs.margin[kept[m:]],
+            margin_weight=weight[m:][kept[m:]],
+        )
+        return type(self)(
+            self.responses, replace(self.layout, pairs=fewer), self.initial
+        )
+
+    def law(self, x: Array) -> Array:
+        self.dependence.check_law(x[self.n_own :])
+        return x
+
+    def variability_blocks(self, x: Array) -> ScoreBlocks:
+        raise UnavailableError(
+            "The exact J needs four-dimensional integrals; cov_type='simulation' "
+            "estimates it."
+        )
+
+    def draw(self, x: Array, count: int, rng: np.random.Generator) -> Indices:
+        latent = self.dependence.draw(x[self.n_own :], count, rng)
+        return self.responses.draw(x, latent, rng)
+
+    def simulated(self, x: Array, rng: np.random.Generator) -> Objective:
+        responses = self.responses.take(slice(None), self.draw(x, 1, rng)[:, 0])
+        return type(self)(responses, self.layout, x)
+
+    def simulated_scores(self, x: Array, rng: np.random.Generator, size: int) -> Array:
+        """Responses repeat, so each pair is evaluated once for each outcome it has."""
+        drawn = np.vstack([self.draw(x, size, rng), np.full(size, -1)])
+        values, levels = pd.factorize(drawn.ravel())
+        owner = np.repeat(np.arange(len(drawn)), size)
+        kind, keys = pd.factorize(owner * len(levels) + values)
+        kind, (rows, values) = kind.reshape(drawn.shape), np.divmod(keys, len(levels))
+        kinds, rho = self.padded.take(rows, levels[values]), self.correlations(x, 1)
+        assert rho is not None
+        arguments, jacobian = kinds.arguments(x), self.jacobian(kinds, rho)
+        total = np.zeros((size, len(x)))
+        for part in chunks(len(self.first), size, 400_000):
+            joint = kind[self.first[part]] * len(keys) + kind[self.second[part]]
+            codes, distinct = pd.factorize(joint.ravel())
+            classes = np.empty(len(distinct), dtype=np.intp)
+            classes[codes.reshape(joint.shape)] = self.classes[part, None]
+            first, second = np.divmod(distinct, len(keys))
+            gradient = np.hstack(
+                [
+                    kinds.pairs(
+                        arguments,
+                        first[at],
+                        second[at],
+                        rho.value[classes[at]],
+                        1,
+                        True,
+                    ).gradient
+                    for at in chunks(len(distinct), size=CHUNK)
+                ]
+            )
+            nodes = self.nodes(kinds, first, second, classes)
+            scores = dense(by_component(gradient, nodes, jacobian))
+            weights = np.tile(self.weight[part], size)
+            place = (
+                codes.reshape(joint.shape).T.ravel(),
+                len(joint) * np.arange(size + 1),
+            )
+            total += sparse.csr_array((weights, *place), (size, len(distinct))) @ scores
+        return total
+
+    def joint_seconds(self) -> float:
+        if not self.dependence.one_effect:
+            return 0.0
+        count = max(2000, 100 * len(self.domains)) / self.n_units + 1
+        return count * (5e-3 + 3e-6 * len(self.first) + self.full_seconds() / 6)
+
+    def full_seconds(self) -> float:
+        cost = rough_seconds(self.n_obs, self.n_units, len(self.domains))
+        return cost * self.dependence.one_effect
+
+    def full(self) -> Objective:
+        if not self.dependence.one_effect:
+            raise UnavailableError(
+                "The full likelihood is an integral over up to "
+                f"{self.dependence.dimension(self.layout.sizes):,} correlated latent "
+                "variables at once, which is out of reach."
+            )
+        design, constant = self.responses.linear
+        domains, start = self.responses.domains, self.initial.copy()
+        if self.has_variance:  # one argument for each observation, not one for all
+            rows = np.minimum(np.arange(2 * self.n_obs), self.n_obs)
+            design, constant = design[rows], constant[rows]
+        else:
+            design = sparse.block_diag([design, np.ones((self.n_obs, 1))], format="csr")
+            constant = np.append(constant, np.zeros(self.n_obs))
+            domains, start[-1] = [*domains, LOADING], np.clip(start[-1], 0.01, 0.95)
+        return IntegratedLikelihood(
+            self.responses.given_effect(),
+            design,
+            constant,
+            self.layout.sizes,
+            domains,
+            self.n_coef,
+            start,
+        )
+
+
+LOADING = Closed(0.0, 1 - 1e-6)
+
+
+def moment_starts(
+    objective: LatentObjective, own: Array
+) -> Iterator[tuple[float, Any]]:
+    """Starting points and their merits, from the residuals of a fit of the margins."""
+    responses, dependence = objective.responses, objective.dependence
+    pairs, apart = objective.layout.pairs, objective.separations
+    m, (residual, precision) = len(pairs.first), responses.latent_residuals(own)
+    weight = objective.weight[:m] * precision[pairs.first] * precision[pairs.second]
+    products = weight * residual[pairs.first] * residual[pairs.second]
+    cross, total = (np.bincount(objective.classes[:m], v) for v in (products, weight))
+    # What the responses' own noise does not explain is latent variance.
+    excess = (precision**2 @ residual**2 - precision.sum()) / (precision @ precision)
+    scale = (
+        max(excess, cross.sum() / total.sum(), 0.05) if objective.has_variance else 1
+    )
+    for rest in dependence.candidates(apart, cross / total / scale, total):
+        rho = scale * dependence.correlation(rest, apart, 0).value
+        start = np.append(own, rest)
+        if objective.has_variance:
+            start[objective.n_coef] = min(scale, 20)
+        yield 2 * cross @ rho - total @ rho**2, start

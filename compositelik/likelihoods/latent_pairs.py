@@ -1,0 +1,206 @@
+"""Pairs of discrete responses, joined by correlated latent normal variables.
+
+A pair's density has a few arguments, which are *nodes*: the responses' own, such as
+their linear predictors, and the correlation of the pair's class. Derivatives in the
+parameters follow from those in the nodes by the chain rule.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from compositelik._linalg import chunks
+from compositelik._types import Array, Indices
+from compositelik.components.arrangement import Arrangement
+from compositelik.densities.jet import Jet
+from compositelik.likelihoods.objective import Derivatives, Objective
+from compositelik.likelihoods.responses import Responses
+
+CHUNK = 16_000
+
+
+class Point(NamedTuple):
+    """What one evaluation leaves for the scores: all weighted, by component."""
+
+    key: bytes
+    derivatives: Derivatives
+    values: Array
+    gradient: Array
+    jacobian: Any
+
+
+def dense(matrix: Any) -> Array:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def by_component(gradient: Array, nodes: Indices, jacobian: Any) -> Any:
+    """The components' scores, from their gradients in the nodes."""
+    width, m = nodes.shape
+    entries = gradient.T.ravel(), nodes.T.ravel(), width * np.arange(m + 1)
+    return sparse.csr_array(entries, (m, jacobian.shape[0])) @ jacobian
+
+
+def chain(hessian: Array, nodes: Indices, jacobian: Any) -> Array:
+    """The sum over components of D' hessian D, for each one's rows D."""
+    (width, m), p = nodes.shape, jacobian.shape[1]
+    blocks = np.ascontiguousarray(hessian.transpose(2, 0, 1))
+    if sparse.issparse(jacobian):
+        rows, shape = jacobian[nodes.T.ravel()], (width * m,) * 2
+        middle = sparse.bsr_array((blocks, np.arange(m), np.arange(m + 1)), shape)
+        return (rows.T @ (middle.tocsr() @ rows)).toarray()
+    total = np.zeros((p, p))
+    for part in chunks(m, width * p, 50_000):
+        rows = jacobian.take(nodes.T[part], axis=0)
+        total += rows.reshape(-1, p).T @ (blocks[part] @ rows).reshape(-1, p)
+    return total
+
+
+class LatentPairs(Objective):
+    """The value and its derivatives. x is the responses' parameters, then the rest."""
+
+    def __init__(self, responses: Responses, layout: Arrangement, start: Array) -> None:
+        self.responses, self.layout, self.initial = responses, layout, start
+        self.dependence = layout.dependence
+        self.first, self.second, self.weight = layout.components
+        self.separations, self.classes = layout.classes
+        self.n_own, self.n_obs = len(responses.domains), len(responses.y)
+        self.domains = [*responses.domains, *self.dependence.domains]
+        self.n_coef = self.n_own - sum(i < self.n_own for i, _ in self.bounded)
+        self.n_units, self.mass = len(layout.sizes), 2 * float(self.weight.sum())
+        self._last: Point | None = None
+
+    def start(self) -> Array:
+        return self.initial.copy()
+
+    @cached_property
+    def padded(self) -> Responses:
+        """The responses with the blank that margins are paired with."""
+        rows = np.append(np.arange(self.n_obs), 0)
+        return self.responses.take(rows, np.append(self.responses.y, -1))
+
+    def correlations(self, x: Array, order: int) -> Jet | None:
+        """By class, with a zero for the margins; None outside the domain."""
+        rest = x[self.n_own :]
+        if not (self.in_domain(x) and self.dependence.is_admissible(rest)):
+            return None
+        found = self.dependence.correlation(rest, self.separations, order)
+        if not self.responses.is_admissible(x, found.value):
+            return None
+        return found._replace(value=np.append(found.value, 0.0))
+
+    def is_admissible(self, x: Array) -> bool:
+        return self.correlations(x, 0) is not None
+
+    def jacobian(self, responses: Responses, rho: Jet) -> Any:
+        """The nodes' derivatives; sparse if that saves much."""
+        design, slopes = responses.linear[0], np.pad(rho.gradient.T, ((0, 1), (0, 0)))
+        n, p = design.shape[0], len(self.domains)
+        if p > 8 * design.nnz / n + 16:
+            return sparse.block_diag([design, sparse.csr_array(slopes)], format="csr")
+        result = np.zeros((n + len(slopes), p))
+        result[:n, : self.n_own], result[n:, self.n_own :] = design.toarray(), slopes
+        return result
+
+    def nodes(
+        self, responses: Responses, first: Any, second: Any, kind: Any
+    ) -> Indices:
+        own = responses.nodes(first, second)
+        return np.array([*own, kind + len(responses.linear[1])])
+
+    def own_nodes(self, part: slice) -> Indices:
+        members = self.first[part], self.second[part], self.classes[part]
+        return self.nodes(self.padded, *members)
+
+    def _jets(self, x: Array, rho: Jet, order: int) -> Iterator[tuple[slice, Jet]]:
+        arguments = self.padded.arguments(x)
+        for part in chunks(len(self.first), size=CHUNK):
+            members = self.first[part], self.second[part]
+            correlation = rho.value[self.classes[part]]
+            yield part, self.padded.pairs(arguments, *members, correlation, order)
+
+    def value(self, x: Array) -> float:
+        if (rho := self.correlations(x, 0)) is None:
+            return -np.inf
+        return float(
+            sum(self.weight[p] @ jet.value for p, jet in self._jets(x, rho, 0))
+        )
+
+    def evaluate(self, x: Array) -> Point | None:
+        if (last := self._last) is not None and last.key == x.tobytes():
+            return last
+        if (rho := self.correlations(x, 2)) is None:
+            return None
+        jacobian, m = self.jacobian(self.padded, rho), len(self.first)
+        values, hessian = np.empty(m), np.zeros((len(x), len(x)))
+        gradient = np.empty((len(self.own_nodes(slice(0))), m))
+        for part, jet in self._jets(x, rho, 2):
+            weight = self.weight[part]
+            values[part], gradient[:, part] = weight * jet.value, weight * jet.gradient
+            hessian += chain(weight * jet.hessian, self.own_nodes(part), jacobian)
+        totals = np.zeros(jacobian.shape[0])
+        for part in chunks(m, size=max(len(totals), CHUNK)):
+            nodes = self.own_nodes(part).ravel()
+            totals += np.bincount(nodes, gradient[:, part].ravel(), len(totals))
+        if rho.hessian is not None:
+            by_class = totals[-len(rho.value) : -1]
+            hessian[self.n_own :, self.n_own :] += rho.hessian @ by_class
+        if not np.isfinite(hessian).all():
+            return None
+        found = Derivatives(float(values.sum()), totals @ jacobian, hessian)
+        self._last = last = Point(x.tobytes(), found, values, gradient, jacobian)
+        return last
+
+    def derivatives(self, x: Array) -> Derivatives | None:
+        point = self.evaluate(x)
+        return point and point.derivatives
+
+    def point(self, x: Array) -> Point:
+        found = self.evaluate(x)
+        assert found is not None
+        return found
+
+    def score(self, x: Array) -> Array:
+        return self.point(x).derivatives.score.copy()
+
+    def summed_scores(self, x: Array, owner: Indices, size: int) -> Array:
+        """The components' scores, summed by owner; one of ``size`` is left out."""
+        point, total = self.point(x), np.zeros((size + 1, len(x)))
+        for part in chunks(len(owner), size=max(size, CHUNK)):
+            scores = by_component(
+                point.gradient[:, part], self.own_nodes(part), point.jacobian
+            )
+            m = scores.shape[0]
+            adding = np.ones(m), owner[part], np.arange(m + 1)
+            total += dense(sparse.csc_array(adding, (size + 1, m)) @ scores)
+        return total[:-1]
+
+    def _owners(self) -> tuple[Indices, int]:
+        if self.layout.by_observation:
+            return np.where(
+                self.second < self.n_obs, self.second, self.first
+            ), self.n_obs
+        return self.layout.unit[self.first], self.n_units
+
+    def contributions(self, x: Array) -> Array:
+        owner, size = self._owners()
+        return np.bincount(owner, self.point(x).values, size)
+
+    def scores(self, x: Array) -> Iterable[Array]:
+        return [self.summed_scores(x, *self._owners())]
+
+    def sensitivity(self, x: Array) -> Array:
+        """From the components' squared scores, whose expectation it is."""
+        point, total = self.point(x), np.zeros((len(x), len(x)))
+        for part in chunks(len(self.first), size=CHUNK):
+            scaled = point.gradient[:, part] / np.sqrt(self.weight[part].clip(1e-300))
+            scores = by_component(scaled, self.own_nodes(part), point.jacobian)
+            total += dense(scores.T @ scores)
+        return total
+
+    def weighted_products(self, marks: Array) -> Array:
+        terms = self.weight * marks[self.first] * np.append(marks, 1)[self.second]
+        paired = len(self.layout.pairs.first)
+        return np.array([terms[paired:].sum(), terms[:paired].sum(), 0])
