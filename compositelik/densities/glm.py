@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 
 import numpy as np
-from scipy.special import erfcx, expit, gammaln, log_ndtr, ndtr, ndtri
+from scipy.special import erfcx, expit, gammaln, ndtr, ndtri
 
 from compositelik._types import Array
 from compositelik.densities.jet import Jet
@@ -13,10 +13,9 @@ __all__ = ["RESPONSES", "Response"]
 
 # exp(eta) continues as a straight line from here, so its fourth power is finite.
 _CAP = 150.0
-# log Phi(x) + x^2 / 2 + log(-x) + LOG_ROOT in powers of 1 / x, far below zero.
-_MILLS = np.polynomial.Polynomial(
-    [0, 0, -1, 0, 5 / 2, 0, -37 / 3, 0, 353 / 4, 0, -4081 / 5, 0, 55205 / 6]
-)
+# Far below zero, phi(x) / Phi(x) is -x + sum(_MILLS / x ** (_POWERS + 1)).
+_MILLS = np.array([-1.0, 2, -10, 74, -706, 8162, -110410])
+_POWERS = 2 * np.arange(_MILLS.size)
 
 
 class Response(ABC):
@@ -54,6 +53,10 @@ class Response(ABC):
     def peak(self, y: Array, trials: Array) -> Array:
         """A finite ``eta`` near which the density peaks, or levels off."""
 
+    def steepness(self, y: Array, trials: Array) -> Array:
+        """How abruptly the density can fall, relative to exp(-exp(eta))."""
+        return 1 - 0.35 / np.maximum(trials, 1.0)
+
 
 class _Poisson(Response):
     def log_density(
@@ -80,6 +83,9 @@ class _Poisson(Response):
 
     def peak(self, y: Array, trials: Array) -> Array:
         return np.log(np.maximum(y, 0.5))
+
+    def steepness(self, y: Array, trials: Array) -> Array:
+        return np.ones_like(y)
 
 
 class _Binomial(Response):
@@ -146,11 +152,30 @@ class _Probit(_Binomial):
     def link(self, p: Array) -> Array:
         return ndtri(p)
 
+    def steepness(self, y: Array, trials: Array) -> Array:
+        return np.maximum(0.9 * np.abs(self.peak(y, trials)), 0.65)
+
     def log_density(
         self, y: Array, trials: Array, eta: Array, order: int = 0
     ) -> list[Array]:
-        sides = zip(_log_ndtr(eta, order), _log_ndtr(-eta, order), strict=True)
-        return [y * a + (-1) ** k * (trials - y) * b for k, (a, b) in enumerate(sides)]
+        # One special function serves both outcomes: the rarer has limit x <= 0.
+        x = -np.minimum(np.abs(eta), 1e50)
+        sign = 1 - 2.0 * (eta > 0)
+        rare = np.where(eta > 0, trials - y, y)
+        common = trials - rare
+        scaled, exponent = erfcx(x / -np.sqrt(2)) / 2, -0.5 * x * x
+        bell = np.exp(np.maximum(exponent, -600.0))
+        tail = scaled * bell
+        out = [rare * (np.log(scaled) + exponent) + common * np.log1p(-tail)]
+        if order:
+            low = _log_ndtr_slopes(x, np.exp(-LOG_ROOT) / scaled, order)
+            high = _log_ndtr_slopes(
+                np.minimum(-x, 35.0), np.exp(-LOG_ROOT) * bell / (1 - tail), order
+            )
+            for k in range(order):
+                a, b = rare * low[k], common * high[k]
+                out.append(a + b if k % 2 else sign * (a - b))
+        return out
 
     def marginal_mean(self, eta: Array, sigma2: float) -> Jet:
         scale = np.sqrt(1 + sigma2)
@@ -165,6 +190,9 @@ class _CLogLog(_Binomial):
 
     def link(self, p: Array) -> Array:
         return np.log(-np.log1p(-p))
+
+    def steepness(self, y: Array, trials: Array) -> Array:
+        return np.maximum(0.8 * np.exp(self.peak(y, trials)), 1.0)
 
     def log_density(
         self, y: Array, trials: Array, eta: Array, order: int = 0
@@ -196,27 +224,24 @@ def _exp(eta: Array) -> tuple[Array, Array]:
     return slope * (1 + np.clip(eta - _CAP, 0.0, 1e100)), slope
 
 
-def _log_ndtr(x: Array, order: int) -> list[Array]:
-    """log Phi(x) and its derivatives."""
-    x = np.clip(x, -1e50, 1e50)
-    out = [log_ndtr(x)]
-    if order:
-        ratio = np.sqrt(2 / np.pi) / erfcx(-x / np.sqrt(2))
-        out.append(ratio)
+def _log_ndtr_slopes(x: Array, ratio: Array, order: int) -> list[Array]:
+    """Derivatives 1 to ``order`` of log Phi(x), given the first."""
+    out = [ratio]
     if order > 1:
-        second = -ratio * (x + ratio)
-        third = -second * (x + 2 * ratio) - ratio
-        out += [second, third, -third * (x + 2 * ratio) - 2 * second * (1 + second)]
-        far = x < -15
-        if np.any(far):
-            # The recurrence cancels here; d/dx is -r^2 d/dr for r = 1 / x.
-            r = np.polynomial.Polynomial([0, 1])
-            series = -r - r**2 * _MILLS.deriv()
-            inverse = 1 / np.minimum(x, -15.0)
-            for k in range(2, order + 1):
-                series = -(r**2) * series.deriv()
-                out[k] = np.where(far, series(inverse) - (k == 2), out[k])
-    return out[: order + 1]
+        out.append(-ratio * (x + ratio))
+    if order > 2:
+        out.append(-out[1] * (x + 2 * ratio) - ratio)
+        out.append(-out[2] * (x + 2 * ratio) - 2 * out[1] * (1 + out[1]))
+    far = np.asarray(x < -15)
+    if order > 1 and far.any():
+        # The recurrence cancels here, so differentiate the expansion instead.
+        r = 1 / np.asarray(x)[far]
+        series = _MILLS
+        for k in range(1, order):
+            series = -(_POWERS + k) * series
+            out[k] = np.asarray(out[k])
+            out[k][far] = r ** (k + 1) * np.polyval(series[::-1], r * r) - (k == 1)
+    return out
 
 
 RESPONSES: dict[str, Response] = {

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from compositelik._types import Array, Indices, Mask
+from compositelik.densities.glm import Response
 from compositelik.densities.tails import LOG_ROOT
 
 # At z: the logarithm of the function, its slope, and minus its second derivative.
@@ -27,25 +28,25 @@ class Window(NamedTuple):
 
     start: Array
     step: Array
-    count: Indices
+    sizes: Indices
     gentle: Mask
 
     def take(self, at: slice | Mask) -> "Window":
         """Some of the rules."""
-        return Window(self.start[at], self.step[at], self.count[at], self.gentle[at])
+        return Window(self.start[at], self.step[at], self.sizes[at], self.gentle[at])
 
     def spread(self, values: Array) -> Array:
         """Repeat each integral's value at its nodes."""
-        return values.repeat(self.count, axis=-1)
+        return values.repeat(self.sizes, axis=-1)
 
     @property
     def offsets(self) -> Indices:
         """Where each integral's nodes begin."""
-        return self.count.cumsum() - self.count
+        return self.sizes.cumsum() - self.sizes
 
     def nodes(self) -> Array:
         """All nodes, one integral after another."""
-        z = np.arange(self.count.sum(), dtype=float)
+        z = np.arange(self.sizes.sum(), dtype=float)
         z -= self.spread(self.offsets)
         z *= self.spread(self.step)
         z += self.spread(self.start)
@@ -61,6 +62,53 @@ class Window(NamedTuple):
         total = np.add.reduceat(share, offsets)
         share *= self.spread(1 / total)
         return top + np.log(total * self.step) - LOG_ROOT, share
+
+
+class Counts(NamedTuple):
+    """Observations, as functions of an effect added to their linear predictor."""
+
+    response: Response
+    y: Array
+    trials: Array
+    eta: Array
+
+    def take(self, at: Indices | slice) -> "Counts":
+        """Some of the observations."""
+        return Counts(self.response, self.y[at], self.trials[at], self.eta[at])
+
+    def spread(self, rule: Window) -> "Counts":
+        """Each observation repeated at its nodes."""
+        return Counts(self.response, *map(rule.spread, self[1:]))
+
+    def logs(self, effect: Array, order: int) -> list[Array]:
+        """The log-density kernel and its derivatives."""
+        return self.response.log_density(self.y, self.trials, self.eta + effect, order)
+
+    def peak(self) -> Array:
+        """The effect that each observation favours."""
+        return self.response.peak(self.y, self.trials) - self.eta
+
+    def steepness(self) -> Array:
+        """How abruptly each density can fall."""
+        return self.response.steepness(self.y, self.trials) * (self.trials > 0)
+
+    def curve(self, scale: Array | float) -> Curve:
+        """The log-density when the effect is ``scale * z``."""
+
+        def at(z: Array) -> tuple[Array, Array, Array]:
+            value, slope, second = self.logs(scale * z, 2)
+            return value, scale * slope, -(scale**2) * second
+
+        return at
+
+    def rule(
+        self, scale: Array | float, depth: float, most: int, degree: int = 0
+    ) -> Window:
+        """Rules for the margins over effects with standard deviation ``scale``."""
+        steepness = scale * self.steepness()
+        return window(
+            self.curve(scale), self.peak() / scale, steepness, depth, most, degree
+        )
 
 
 def mode(curve: Curve, z: Array) -> tuple[Array, Array, Array]:
@@ -88,21 +136,21 @@ def mode(curve: Curve, z: Array) -> tuple[Array, Array, Array]:
 def window(
     curve: Curve,
     guess: Array,
-    scale: Array | float,
+    steepness: Array,
     depth: float,
     most: int,
-    degree: float = 0.0,
+    degree: int = 0,
 ) -> Window:
     """Rules of at most ``most`` nodes with a relative error near exp(-depth).
 
-    ``scale`` is the change in the linear predictor per unit of z. The step also
-    resolves Hermite polynomials up to ``degree``.
+    ``steepness`` bounds how abruptly the function can fall, relative to
+    exp(-exp(z)). The step also resolves Hermite polynomials up to ``degree``.
     """
     centre, top, bend = mode(curve, guess)
     side = np.array([[-1.0], [1.0]])
     low, high = np.zeros(()), np.sqrt(2.6 * depth)
     reach = np.sqrt(2.2 * depth / (1 + bend)) * np.ones((2, 1))
-    for _ in range(30):
+    for turn in range(40):
         z = centre + side * reach
         value, slope, edge = curve(z)
         fall = (top - value + z * z / 2) / depth
@@ -114,17 +162,19 @@ def window(
         # Newton's method on log scales suits a parabola and a cliff alike.
         power = side * (z - slope) * reach / (fall * depth)
         new = reach * np.exp(np.log(1.1 / fall) / power)
-        new = np.where((low < new) & (new < high), new, (low + high) / 2)
+        # It can also cycle, so late turns alternate with bisection.
+        newton = (low < new) & (new < high) & (turn < 3 or turn % 2 == 0)
+        new = np.where(newton, new, (low + high) / 2)
         reach = np.where(active, new, reach)
     # The highest frequency in the integrand: from its peak, then from a cliff at
     # either end or the link's singularities off the real line.
-    cliff = np.maximum(0.45 * (edge.max(axis=0) - bend), 0.4 * depth * scale**2)
+    cliff = np.maximum(0.45 * (edge.max(axis=0) - bend), 0.4 * depth * steepness**2)
     frequency = np.sqrt(depth * (2 * (1 + bend) + cliff) + degree)
     length = reach[0] + reach[1]
-    count = np.ceil(np.fmin(length * frequency / (2 * np.pi), most)).clip(min=2)
-    step = length / count
-    gentle = (bend < 0.3) & (scale < 0.3)
-    return Window(centre - reach[0] + step / 2, step, count.astype(np.intp), gentle)
+    sizes = np.ceil(np.fmin(length * frequency / (2 * np.pi), most)).clip(min=2)
+    step = length / sizes
+    gentle = (bend < 0.3) & (steepness < 0.3)
+    return Window(centre - reach[0] + step / 2, step, sizes.astype(np.intp), gentle)
 
 
 def factors(
