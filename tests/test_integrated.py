@@ -43,7 +43,7 @@ class Case:
         def log(z):
             return self.plain(z, rows).sum() - z * z / 2
 
-        grid = np.linspace(-12, 12, 49)
+        grid = np.linspace(-60, 60, 241)
         near = grid[np.argmax([log(z) for z in grid])]
         mode = optimize.fminbound(
             lambda z: -max(log(z), -1e100), near - 0.5, near + 0.5, xtol=1e-10
@@ -68,14 +68,13 @@ def log_between(lower, upper):
     return top + np.log(-np.expm1(special.log_ndtr(low) - top))
 
 
-def glmm(name, sizes, sigma2, level=0.3, seed=0, y=None, true_sigma2=None):
+def glmm(name, sizes, sigma2, level=0.3, seed=0, y=None):
     rng = np.random.default_rng(seed)
     n = sum(sizes)
     w, offset = rng.normal(size=n), rng.uniform(-0.3, 0.3, n)
     eta = level + 0.4 * w + offset
     trials = np.ones(n) if name == "poisson" else rng.integers(1, 5, n)
-    scale = np.sqrt(sigma2 if true_sigma2 is None else true_sigma2)
-    u = eta + scale * np.repeat(rng.normal(size=len(sizes)), sizes)
+    u = eta + np.sqrt(sigma2) * np.repeat(rng.normal(size=len(sizes)), sizes)
     y = RESPONSES[name].draw(trials, u, rng) if y is None else np.full(n, float(y))
 
     def plain(z, rows):
@@ -302,3 +301,22 @@ def test_one_observation_has_its_marginal_probability(threshold, rho):
     found = full.derivatives(x)
     assert found.value == pytest.approx(special.log_ndtr(threshold), abs=1e-9)
     assert found.score[1] == pytest.approx(0, abs=1e-6)
+
+
+# lme4 2.0.6 on each case's columns, with g for the unit and y alone for Poisson:
+#   glmer(cbind(y, trials - y) ~ w + offset(offset) + (1 | g), family, nAGQ = 25,
+#         control = glmerControl(optimizer = "bobyqa", tolPwrss = 1e-12))
+# Coefficients, sigma2, logLik plus the saturated one that it omits, standard errors.
+LME4 = {
+    "poisson": [0.4962524, 0.3438045, 0.5769749, -421.3254585, 0.1336961, 0.0432360],
+    "logit": [0.4582989, 0.4956456, 0.8064437, -242.4440447, 0.1726311, 0.1022281],
+    "probit": [0.4558469, 0.4258882, 0.7354898, -218.9275058, 0.1519758, 0.0688374],
+    "cloglog": [0.4045872, 0.5482044, 1.0289745, -187.1157475, 0.1785445, 0.0830319],
+}
+
+
+@pytest.mark.parametrize("name", LME4)
+def test_fit_matches_lme4(name):
+    fit = maximize(glmm(name, [6] * 40, 0.8, seed=3).full)
+    errors = np.sqrt(fit.bread.solve(np.eye(3)).diagonal())
+    np.testing.assert_allclose([*fit.x, fit.value, *errors[:2]], LME4[name], 0, 1e-6)

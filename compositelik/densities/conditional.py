@@ -173,7 +173,7 @@ class _ShiftedPredictor(Conditional):
     constant: Array
 
     def admits(self, rows: Indices, arguments: Array) -> Mask:
-        return np.isfinite(arguments).all(axis=0)
+        return np.isfinite(arguments[0] + arguments[1])
 
     def at(self, rows: Indices, arguments: Array, z: Array) -> Nodes:
         eta, scale = arguments[..., None]

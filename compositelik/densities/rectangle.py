@@ -10,7 +10,13 @@ from scipy.special import ndtr
 
 from compositelik._types import Array
 from compositelik.densities.jet import Jet
-from compositelik.densities.tails import LOG_ROOT, legendre, log_interval, log_rectangle
+from compositelik.densities.tails import (
+    LOG_ROOT,
+    far_hazards,
+    legendre,
+    log_interval,
+    log_rectangle,
+)
 
 __all__ = ["interval", "rectangle"]
 
@@ -53,7 +59,10 @@ def interval(lower: Array, upper: Array, order: int = 0) -> Jet:
         if order == 0:
             return Jet(value.reshape(shape))
         gradient = _SIDE * np.exp(-0.5 * limits**2 - (LOG_ROOT + value))
-        gradient[:, value == -np.inf] = 0.0
+        far = np.flatnonzero(value < -500)
+        if far.size:
+            gradient[:, far] = _SIDE * far_hazards(limits[:, far])
+            gradient[:, value == -np.inf] = 0.0
         hessian = None
         if order == 2:
             hessian = -gradient[:, None] * gradient
@@ -196,6 +205,8 @@ def _hard(limits: Array, rho: Array, order: int) -> list[Array]:
         edge = np.exp(density + mass.reshape(x.shape))
         corner = np.exp(density[0][:, None] - 0.5 * given[0] ** 2 - LOG_ROOT) / scale
         _derivatives(x, rho, variance, edge, corner, out)
+        _mend_small(limits, rho, corner[0, 0], out)
+        _mend_remote(limits, rho, out)
         for part in out[1:]:
             part[..., value == -np.inf] = 0.0
     return out
@@ -226,3 +237,76 @@ def _derivatives(
     hessian[2:4, 4] += (corner * slope).sum(0)
     hessian[4, :4] = hessian[:4, 4]
     hessian[4, 4] += (first * slope).sum((0, 1)) + rho / variance * gradient[4]
+
+
+def _mend_small(limits: Array, rho: Array, first: Array, out: list[Array]) -> None:
+    """Redo derivatives in rho where the density is nearly equal at all corners.
+
+    From ``first``, at the lower limits, its log rises by a and b along the two
+    sides, and by a + b + c to the opposite corner.
+    """
+    low, width = limits[:, 0], limits[:, 1] - limits[:, 0]
+    variance = (1 - rho) * (1 + rho)
+    pull = (low - rho * low[::-1]) / variance
+    a, b = sides = -width * (pull + width / (2 * variance))
+    c = rho * width.prod(0) / variance
+    small = np.abs([a, b, c]).max(0) < 0.1
+    if not small.any():
+        return
+    slope = first * (np.expm1(a) * np.expm1(b) + np.exp(a + b) * np.expm1(c))
+    if len(out) == 3:
+        moved = (2 * rho * sides + width * low[::-1]) / variance
+        bend = (np.exp(sides) * moved * np.expm1(sides[::-1] + c)).sum(0)
+        bend += np.exp(a + b + c) * (2 * rho * c + width.prod(0)) / variance
+        row = out[2][4] + out[1] * (out[1][4] - slope)
+        row[4] = first * bend + slope * (rho / variance + pull.prod(0) - slope)
+        out[2][4][:, small] = out[2][:, 4][:, small] = row[:, small]
+    out[1][4, small] = slope[small]
+
+
+def _mend_remote(limits: Array, rho: Array, out: list[Array]) -> None:
+    """Redo derivatives where the density falls steeply from one corner.
+
+    The exact formulas lose the square of log P in precision. But here P is the
+    density at that corner times (1 - exp(-rate * width)) / rate for each side.
+    """
+    if out[0].min() > -2e4:
+        return
+    for i, j in np.ndindex(2, 2):
+        sign = -_SIDE[[i, j]]
+        x, r = sign * limits[[0, 1], [i, j]], sign.prod() * rho
+        v = (1 - r) * (1 + r)
+        rate = (x - r * x[::-1]) / v
+        at = np.flatnonzero((rate.min(0) * np.sqrt(v) > 200) & np.isfinite(x).all(0))
+        if not at.size:
+            continue
+        rate, r, v = rate[:, at], r[at], v[at]
+        width = np.minimum(limits[:, 1, at] - limits[:, 0, at], 800 / rate)
+        odds = 1 / np.expm1(rate * width)
+        spread = odds * (1 + odds)
+        turn = (r * rate - rate[::-1]) / v
+        # Mirrored so that the corner is at the lower limits.
+        gradient, hessian = np.zeros((5, at.size)), np.zeros((5, 5, at.size))
+        gradient[[0, 2]], gradient[4] = -rate, rate.prod(0) + r / v
+        hessian[4, 4] = (turn * rate[::-1]).sum(0) + (1 + r * r) / v**2
+        for k, (own, other) in enumerate([(0, 2), (2, 0)]):
+            d_rate, d_width, d_turn = np.zeros((3, 5, at.size))
+            d_rate[own], d_rate[other], d_rate[4] = 1 / v, -r / v, turn[k]
+            d_width[own], d_width[own + 1] = -1, 1
+            d_turn[own], d_turn[other] = 2 * r / v**2, -(1 + r * r) / v**2
+            d_turn[4] = (2 * rate[k] + 4 * r * turn[k]) / v
+            pull = width[k] * odds[k] - 1 / rate[k]
+            gradient += pull * d_rate + rate[k] * odds[k] * d_width
+            both = width[k] * d_rate + rate[k] * d_width
+            hessian += d_rate[:, None] * (d_rate / rate[k] ** 2 + odds[k] * d_width)
+            hessian += odds[k] * d_width[:, None] * d_rate
+            hessian -= spread[k] * both[:, None] * both
+            hessian[own] -= d_rate
+            hessian[4] += pull * d_turn
+            hessian[:4, 4] += pull * d_turn[:4]
+            hessian[4, own] -= turn[k]
+        source = [i, 1 - i, 2 + j, 3 - j, 4]
+        flip = np.append(np.repeat(sign, 2), sign.prod())[:, None]
+        out[1][:, at] = gradient[source] * flip
+        if len(out) == 3:
+            out[2][..., at] = hessian[np.ix_(source, source)] * flip * flip[:, None]

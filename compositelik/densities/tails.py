@@ -6,7 +6,7 @@ Callers silence NumPy's floating-point warnings: infinite limits pass through.
 from functools import cache
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr
+from scipy.special import erfcx, log_ndtr, ndtr
 
 from compositelik._types import Array
 
@@ -42,6 +42,15 @@ def log_interval(lower: Array, upper: Array, width: Array) -> Array:
         value[narrow] = np.log(w) - m / 2 - LOG_ROOT + np.log1p(series)
     value[~(width > 0)] = -np.inf
     return value
+
+
+def far_hazards(limits: Array) -> Array:
+    """The density at both limits over the probability, for intervals in a tail."""
+    size = np.abs(limits)
+    nearest = size.min(axis=0)
+    density = np.exp(-0.5 * (size - nearest) * (size + nearest))
+    beyond = np.sqrt(np.pi / 2) * erfcx(size / np.sqrt(2)) * density
+    return density / np.abs(beyond[0] - beyond[1])
 
 
 def log_rectangle(limits: Array, rho: Array) -> Array:
