@@ -196,7 +196,9 @@ def _nested(
         return a + other[0], b + other[1], c + other[2]
 
     steepness = sigma * np.maximum(one.steepness(), two.steepness())
-    whole = window(profile, one.peak() / sigma, steepness, effort.depth, most)
+    # Each derivative of a cliff magnifies the error by its steepness.
+    depth = effort.depth + top * np.log(np.clip(steepness.max(), 1.0, 50.0))
+    whole = window(profile, one.peak() / sigma, steepness, depth, most)
     table = np.empty((len(ORDERS[order]), len(rho)))
     for at in _slices(whole.sizes * (1 if line else 4)):
         rule = whole.take(at)
