@@ -84,9 +84,9 @@ class Arranger:
         arrangement = Arrangement(self.sizes, pairs, dependence, in_time)
         if arrangement.by_observation:
             own = np.arange(len(self.cells)), self.cells, self.sample.endog.size
-            return arrangement, Layout(self.cells, *own)
-        slots = np.arange(len(self.sizes)) if self.slots is None else self.slots
-        return arrangement, Layout(self.cells, arrangement.unit, slots, len(slots))
+            return arrangement, Layout(self.cells, *own, self.slots)
+        own = arrangement.unit, self.slots, len(self.slots)
+        return arrangement, Layout(self.cells, *own)
 
     def _observed(self, groups: str = "groups") -> Indices:
         """Set the cells and the units' labels, and return each cell's unit."""
@@ -100,7 +100,11 @@ class Arranger:
             unit, self.labels = code_groups(sample.take(groups, cells), groups)
         return unit
 
-    def _sort(self, unit: Indices, *keys: Any) -> Indices:
+    def _sort(self, unit: Indices, marks: Array, *keys: Any) -> Indices:
+        """Sort by unit, then by keys. Units go by content, so that seeded simulations
+        do not depend on their labels or on the order of the rows."""
+        self.slots = _by_content(unit, marks)
+        unit = np.argsort(self.slots)[unit]
         order = np.lexsort((*keys, unit))
         self.cells, self.sizes = self.cells[order], np.bincount(unit)
         return order
@@ -140,7 +144,7 @@ class Arranger:
         if weights is None:
             return pairs
         self.description.facts["Weights"] = "given"
-        weights = weights if self.slots is None else weights[self.slots]
+        weights = weights[self.slots]
         return self._weighted(pairs, np.repeat(weights, self.sizes))
 
     def _in_space(self, structure: SpatialStructure) -> tuple[Pairs, Dependence]:
@@ -158,19 +162,16 @@ class Arranger:
         names = self.options["groupings"]
         ways = [self._observed(name) for name in names or ["groups"]]
         unit, sample = _connected(ways), self.sample
-        keys = ways[::-1]
+        marks, keys = _marks(sample, self.cells), ways[::-1]
+        coded = [np.argsort(_by_content(way, marks))[way] for way in ways]
         if sample.endog.ndim > 1:
             keys = [self.cells]
+        elif self.options["max_lag"] is None:
+            keys = [marks, *coded[::-1]]
         elif "time" in sample.all_extras:
             keys = [pd.factorize(sample.take("time", self.cells), sort=True)[0]]
-        if len(ways) == 1:
-            # Simulations should not depend on the order of the rows or of the labels.
-            marks = _marks(sample.exog[self.cells // len(sample.endog_names)])
-            if self.options["max_lag"] is None and sample.endog.ndim == 1:
-                keys = [marks]
-            self.slots = np.lexsort((np.bincount(unit, marks), np.bincount(unit)))
-            ways[0] = unit = np.argsort(self.slots)[unit]
-        levels = np.array(ways)[:, self._sort(unit, *keys)]
+        order = self._sort(unit, marks, *keys)
+        levels = np.array(coded)[:, order]
         pairs = self._given_pairs() or self._pairs_in_levels(levels)
         if kind == "effects":
             shown = [name.removeprefix("groups ") for name in names or ["groups"]]
@@ -211,18 +212,21 @@ class Arranger:
     def _on_occasions(self, kind: str) -> tuple[Pairs, Dependence]:
         sample, lags = self.sample, self.options["max_lag"]
         if sample.endog.ndim > 1:
-            self.sizes = np.bincount(self._observed())
+            unit = self._observed()
             when: Any = self.cells % sample.endog.shape[1]
             shown = sample.endog_names
         elif kind == "unstructured":
-            when, shown = self._occasions()
+            unit, when, shown = self._occasions()
         else:
             timeline = Timeline(sample, self.options["time_step"], "rho")
-            self.cells, self.sizes = timeline.cells, timeline.sizes
-            when, self.labels = timeline.counts, timeline.labels
+            self.cells, self.labels = timeline.cells, timeline.labels
+            unit = np.repeat(np.arange(len(timeline.sizes)), timeline.sizes)
+            when = timeline.counts
             self.description.facts["Time step"] = str(timeline.step)
-            if lags is None and self.sizes.max() > SHORT_SERIES:
+            if lags is None and timeline.sizes.max() > SHORT_SERIES:
                 lags = LONG_SERIES_LAGS
+        marks = np.sin(_marks(sample, self.cells) * (2 + np.sin(when - when.min())))
+        when = when[self._sort(unit, marks, when)]
         pairs = self._given_pairs()
         if pairs is None and kind != "unstructured":
             shape = (lags or self.sizes.max() - 1,)
@@ -247,26 +251,36 @@ class Arranger:
         when = np.rint(when - when[np.cumsum(self.sizes) - self.sizes][unit])
         return pairs, _toeplitz(unit, when.astype(np.intp), gaps.astype(np.intp))
 
-    def _occasions(self) -> tuple[Indices, list[str]]:
+    def _occasions(self) -> tuple[Indices, Indices, list[str]]:
         unit = self._observed()
         when, labels = code_groups(self.sample.take("time", self.cells), "time")
-        order = self._sort(unit, when)
-        when, unit = when[order], unit[order]
-        if (twice := np.flatnonzero((np.diff(when) == 0) & (np.diff(unit) == 0))).size:
-            rows = self.sample.labels(self.cells[np.union1d(twice, twice + 1)])
+        twice = pd.Series(unit * len(labels) + when).duplicated(keep=False).to_numpy()
+        if twice.any():
+            rows = self.sample.labels(self.cells[twice])
             raise ValueError(
                 f"time has duplicates within a group, at rows {listing(rows)}. Each "
                 "group may be observed once on each occasion."
             )
         numbers = labels.dtype.kind == "f"
-        return when, [f"{each:.12g}" if numbers else str(each) for each in labels]
+        return unit, when, [f"{each:.12g}" if numbers else str(each) for each in labels]
 
 
-def _marks(exog: Array) -> Array:
-    """A number for each row of regressors that is free of their units."""
-    spread = exog.std(0)
-    scaled = (exog - exog.mean(0)) / np.where(np.ptp(exog, axis=0), spread, np.inf)
-    return np.sin(1 + scaled @ np.sqrt(np.arange(2, exog.shape[1] + 2)))
+def _marks(sample: Sample, cells: Indices) -> Array:
+    """A number for each observation that is free of units and of the levels' codes."""
+    exog = sample.exog[cells // len(sample.endog_names)]
+    spread = np.where(np.ptp(exog, axis=0), exog.std(0), np.inf)
+    columns = [(exog - exog.mean(0)) / spread]
+    if sample.endog.ndim == 1:
+        columns.append(pd.factorize(sample.endog[cells], sort=True)[0][:, None])
+    else:
+        ranks = pd.DataFrame(sample.endog).rank(method="dense").to_numpy()
+        columns.append(ranks.ravel()[cells, None])
+    table = np.hstack(columns)
+    return np.sin(1 + table @ np.sqrt(np.arange(2, table.shape[1] + 2)))
+
+
+def _by_content(unit: Indices, marks: Array) -> Indices:
+    return np.lexsort((np.bincount(unit, marks), np.bincount(unit)))
 
 
 def _connected(ways: list[Indices]) -> Indices:

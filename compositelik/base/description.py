@@ -17,6 +17,7 @@ class Layout:
     contribution: Indices  # the contribution that holds each observation
     slots: Indices  # the row of score_obs for each contribution
     n_slots: int
+    units: Indices | None = None  # each series' place among the sorted labels
 
 
 @dataclass

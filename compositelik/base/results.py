@@ -250,6 +250,8 @@ class CompositeLikelihoodResults(BayesResults):
             fit.objective.series_sizes is None
             and len(sizes) == self.model._layout.slots.size
         )
+        if (units := self.model._layout.units) is not None:
+            sizes = sizes[np.argsort(units)]
         return (self.model._by_slot(sizes) if by_unit else sizes) / sizes.sum()
 
     @kept

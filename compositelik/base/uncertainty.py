@@ -179,7 +179,9 @@ class SandwichResults(LikelihoodModelResults):
         bias, fit = np.zeros(len(self.params)), self._maximum
         if not self._withheld and self._cheapest_sandwich.estimate.recenter:
             objective, rest = fit.objective, slice(fit.objective.n_coef, None)
-            bias[rest] = objective.bias(objective.nearest_joint(fit.x), fit.basis)[rest]
+            point = objective.nearest_joint(fit.x)
+            found = objective.bias_given(point, fit.basis, lambda: self._working_cov)
+            bias[rest] = found[rest]
             for i, scale in self._scales().items():
                 if isinstance(scale, domains.Positive):  # the log of an estimate is low
                     variance = np.nan_to_num(self.bse[i]) ** 2

@@ -19,7 +19,7 @@ def posterior_modes(
     slopes, measured = loadings @ root / noise[:, None], items.continuous
     limits = items.limits(x[structure.size :])
     modes, errors = np.empty((2, len(answers), len(corr)))
-    for at in chunks(*answers.shape, size=32_000):
+    for at in chunks(len(answers), len(noise), 32_000):
         seen = ~np.isnan(answers[at])
         ranks = np.where(seen & (items.sizes > 1), answers[at], 0).astype(np.intp)
         own = limits[:, ranks + items.first]

@@ -177,17 +177,13 @@ def _calibrated(
     rest = np.arange(p) >= objective.n_coef
     widen = 1 + 2.4 * max(1 / for_coef - 1 / n, 0)
     share = PRIOR_UNITS / (PRIOR_UNITS + for_rest)
-    if share < 0.05 or objective.joint_seconds() > 8 * share * PATIENCE_SECONDS:
-        share = 0.0
     try:
-        model = (
-            objective.variability_blocks(objective.nearest_joint(fit.x))
-            if share
-            else plain.source
-        )
+        point, patience = objective.nearest_joint(fit.x), 8 * share * PATIENCE_SECONDS
+        model = objective.prior_variability(point, patience) if share >= 0.05 else None
+        share *= model is not None
         own = np.where(rest, 1 - share, widen)
     except UnavailableError:
-        share, own = 0.0, np.full(p, widen)
+        model, own = None, np.full(p, widen)
 
     def borrowed(observed: Array, expected: Array) -> Array:
         used = rest & (expected > 0)
@@ -195,7 +191,8 @@ def _calibrated(
         return rest * share * max(float(tails), n / (n - 1))
 
     source = _scaled(plain.source, own)
-    if share:
+    description = plain.description + ", calibrated for their number"
+    if model is not None:
         parts = [plain.source, model]
         if p <= DENSE_LIMIT:  # with so few units they are small enough to keep
             parts = [list(part()).copy for part in parts]
@@ -206,8 +203,6 @@ def _calibrated(
         source = partial(
             _chained, [_scaled(parts[0], own), _scaled(parts[1], borrowed(*sizes))]
         )
-    description = plain.description + ", calibrated for their number"
-    if share:
         description += (
             f" with a {share:.0%} share of the model's J for variances and correlations"
         )
@@ -282,10 +277,45 @@ def long_run(
     return Variability(_root(hac.equal_weight_cosine(scores, used)), used, description)
 
 
-def model_based(fit: Maximum) -> Variability:
+def model_based(fit: Maximum, *, calibrate: bool = False) -> Variability:
     description = "the model's exact J, which assumes its joint distribution"
-    return Variability(
-        fit.objective.variability_blocks(fit.x), _model_df(fit), description
+    blocks = fit.objective.variability_blocks(fit.x)
+    plain = Variability(blocks, _model_df(fit), description)
+    return _allow_for_plug_in(fit, plain) if calibrate else plain
+
+
+def _allow_for_plug_in(fit: Maximum, plain: Variability) -> Variability:
+    """Widen the coefficients' part of a J that rests on the fitted dependence.
+
+    Fitting the mean makes that dependence too weak, and its error gives each
+    coefficient's variance few degrees of freedom, as in Kenward and Roger (1997).
+    """
+    objective, x, k = fit.objective, fit.x, fit.objective.n_coef
+    influence = fit.bread.solve(_root(outer_sum(plain.source, len(x)))()[0].T)
+    cov = influence @ influence.T
+    errors, bias = np.sqrt(cov.diagonal()), objective.bias_given(x, fit.basis, cov.copy)
+    calibrated = replace(plain, recenter=True)
+    if not (np.abs(bias) > 0.03 * errors)[k:].any():
+        return calibrated
+    here, slopes = objective.mean_variances(x, x), np.zeros((k, len(x)))
+    for i in k + np.flatnonzero(errors[k:]):
+        domain, moved = objective.domains[i], x.copy()
+        step = min(errors[i] / domain.slope(x[i]), 1.0) / 4
+        for sign in (-1, 1):  # whichever side has room
+            moved[i] = domain.inverse(domain.link(x[i]) + sign * step)
+            if abs(moved[i] - x[i]) > 0 and objective.is_admissible(moved):
+                change = np.log(objective.mean_variances(x, moved) / here)
+                slopes[:, i] = change / (moved[i] - x[i])
+                break
+    spread = np.einsum("ij,jk,ik->i", slopes, cov, slopes)
+    shortfall = -slopes @ np.clip(bias, -1.5 * errors, 1.5 * errors)
+    influence[:k] *= np.sqrt(
+        (1 + shortfall.clip(0, 3)) * (1 + 1.2 * spread.clip(0, 3))
+    )[:, None]
+    return replace(
+        calibrated,
+        source=[influence.T @ as_dense(fit.derivatives.hessian)].copy,
+        description=plain.description + ", widened for the error of its fit",
     )
 
 
@@ -300,6 +330,7 @@ def simulation(
     repetitions: int | None = None,
     rng: Seed = 0,
     n_jobs: int | None = None,
+    calibrate: bool = False,
 ) -> Variability:
     objective = fit.objective
     wanted = objective.repetitions if repetitions is None else repetitions
@@ -309,12 +340,13 @@ def simulation(
     scores = np.vstack(
         replicate_batches(task, n, objective.batch, rng, n_jobs, "Simulating scores")
     )
-    return Variability(
+    plain = Variability(
         [scores / np.sqrt(n)].copy,
         min(_model_df(fit), n),
         f"the scores of {n:,} data sets simulated from the fitted model",
         notes=[_monte_carlo_note(n)],
     )
+    return _allow_for_plug_in(fit, plain) if calibrate else plain
 
 
 def _refit(fit: Maximum, sample: Objective) -> Array | None:
@@ -395,6 +427,8 @@ def resolve(
             cov_type, options = "jackknife", {"calibrate": True, **options}
         else:
             cov_type = objective.lone_cov_type
+            if objective.lone_is_calibrated:
+                options = {"calibrate": True, **options}
     lowered = cov_type.lower() if isinstance(cov_type, str) else cov_type
     name = check_choice(
         "cov_type", lowered if lowered in OPTIONS else cov_type, OPTIONS

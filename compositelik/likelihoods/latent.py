@@ -1,14 +1,15 @@
 """What inference needs of latent pairs: deletions, simulation and the full law."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from compositelik._linalg import chunks
+from compositelik._linalg import chunks, gram_roots
 from compositelik._types import Array, Indices
 from compositelik.components.arrangement import Arrangement, cells_of
 from compositelik.errors import UnavailableError, listing
@@ -19,7 +20,7 @@ from compositelik.likelihoods.latent_pairs import (
     by_component,
     dense,
 )
-from compositelik.likelihoods.leverage import enlarge_scores, worth
+from compositelik.likelihoods.leverage import enlarge_scores, whitener, worth
 from compositelik.likelihoods.objective import Deletions, Objective, ScoreBlocks
 from compositelik.likelihoods.responses import Counts, Responses
 from compositelik.structures.dependence import Serial
@@ -33,6 +34,7 @@ class LatentObjective(LatentPairs):
     exact_moments = False
     start_compares_peaks = False
     lone_cov_type = "simulation"
+    lone_is_calibrated = True
 
     def __init__(self, responses: Responses, layout: Arrangement, start: Array) -> None:
         super().__init__(responses, layout, start)
@@ -99,19 +101,68 @@ class LatentObjective(LatentPairs):
             raise UnavailableError("Crossed groups have no order in time or space.")
         return super().ordered_scores(x)
 
+    @cached_property
+    def location(self) -> tuple[Any, Array]:
+        """The design of the latent means, and its columns as directions in x."""
+        design, directions = self.responses.location()
+        return design, np.pad(directions, ((0, len(self.dependence.names)), (0, 0)))
+
+    @cached_property
+    def degree(self) -> Array:
+        """The total weight of each observation's components."""
+        members, size = (self.first, self.second), self.n_obs + 1
+        return sum(np.bincount(each, self.weight, size) for each in members)[:-1]
+
+    def bias_given(
+        self, x: Array, basis: Array | None, cov: Callable[[], Array]
+    ) -> Array:
+        """The latent covariances lose those of the fitted means, as in REML."""
+        (design, directions), point = self.location, self.point(x)
+        read = np.linalg.pinv(directions)
+        means = np.vstack(
+            [design @ gram_roots((read @ cov() @ read.T)[None])[0], 0 * read[:, 0]]
+        )
+        own, rho = np.vecdot(means, means), self.correlations(x, 0)
+        assert rho is not None
+        variance = x[self.n_coef] if self.has_variance else 1.0
+        pull = np.zeros(len(x))
+        for part in chunks(len(self.layout.pairs.first), size=CHUNK):
+            first, second = self.first[part], self.second[part]
+            lost = (own[first] + own[second]) / 2
+            shared = np.vecdot(means[first], means[second])
+            gradient = point.gradient[:, part]
+            change = (rho.value[self.classes[part]] * lost - shared) * gradient[-1]
+            change = (
+                change / (variance or np.inf) - self.has_variance * lost * gradient[-2]
+            )
+            scores = by_component(gradient, self.own_nodes(part), point.jacobian)
+            pull += (change / self.weight[part]) @ scores
+        frame = whitener(self.sensitivity(x), basis)
+        return frame @ (pull @ frame)
+
+    def mean_variances(self, x: Array, law: Array) -> Array:
+        """As if the latent variables were seen with normal errors."""
+        (design, directions), k = self.location, self.n_coef
+        info = self.responses.information(x)
+        rows = dense(design) * (info * self.degree)[:, None]
+        rows = np.linalg.solve(design.T @ rows, rows.T)
+        fitted, true = (x[k], law[k]) if self.has_variance else (1.0, 1.0)
+        draws = self.dependence.draw(law[self.n_own :], 100, np.random.default_rng(0))
+        total = true * np.mean((rows @ draws) ** 2, axis=1)
+        noise = 1 / info - fitted if self.has_variance else 0.3 * info
+        return np.abs(directions[:k]) @ (total + rows**2 @ noise)
+
     def _enlarged(
         self, x: Array, basis: Array | None, scores: Array, level: Indices
     ) -> Deletions:
         """Enlarge the latent means' scores by leverage, and the rest by the average."""
-        n, (design, directions) = len(scores), self.responses.location()
-        directions = np.pad(directions, ((0, len(x) - self.n_own), (0, 0)))
-        degree = sum(
-            np.bincount(member, self.weight, self.n_obs + 1)[:-1]
-            for member in (self.first, self.second)
-        )
+        n, (design, directions) = len(scores), self.location
+        degree = self.degree
         info = self.responses.information(x) * degree
         rows = sparse.csr_array(sparse.diags_array(np.sqrt(info)) @ design)
         enlarged = scores * n / (n - 1)
+        # A unit that moves a variance much also holds much of its curvature.
+        enlarged[:, self.n_coef :] *= 1 + 3 / n
         counts = (worth(np.bincount(level, degree)),) * 2
         if basis is not None:  # the directions of the means that are left free
             outside = directions - basis @ np.linalg.lstsq(basis, directions)[0]
@@ -198,16 +249,31 @@ class LatentObjective(LatentPairs):
         return type(self)(responses, self.layout, x)
 
     def simulated_scores(self, x: Array, rng: np.random.Generator, size: int) -> Array:
-        """Responses repeat, so each pair is evaluated once for each outcome it has."""
+        return self._simulated_sums(x, rng, size, np.zeros_like(self.first))
+
+    def prior_variability(self, x: Array, seconds: float) -> ScoreBlocks | None:
+        size, owner = -(-1000 // self.n_units), self.layout.unit[self.first]
+        if 5e-7 * size * len(owner) > seconds:
+            return None
+        scores = self._simulated_sums(self.law(x), np.random.default_rng(0), size, owner)
+        return [scores / np.sqrt(size)].copy
+
+    def _simulated_sums(
+        self, x: Array, rng: np.random.Generator, size: int, owner: Indices
+    ) -> Array:
+        """For each owner of components and each of ``size`` data sets, its score.
+
+        Responses repeat, so each pair is evaluated once for each outcome that it has.
+        """
         drawn = np.vstack([self.draw(x, size, rng), np.full(size, -1)])
         values, levels = pd.factorize(drawn.ravel())
-        owner = np.repeat(np.arange(len(drawn)), size)
-        kind, keys = pd.factorize(owner * len(levels) + values)
+        rows = np.repeat(np.arange(len(drawn)), size)
+        kind, keys = pd.factorize(rows * len(levels) + values)
         kind, (rows, values) = kind.reshape(drawn.shape), np.divmod(keys, len(levels))
         kinds, rho = self.padded.take(rows, levels[values]), self.correlations(x, 1)
         assert rho is not None
         arguments, jacobian = kinds.arguments(x), self.jacobian(kinds, rho)
-        total = np.zeros((size, len(x)))
+        total = np.zeros(((owner.max() + 1) * size, len(x)))
         for part in chunks(len(self.first), size, 400_000):
             joint = kind[self.first[part]] * len(keys) + kind[self.second[part]]
             codes, distinct = pd.factorize(joint.ravel())
@@ -224,17 +290,14 @@ class LatentObjective(LatentPairs):
                         1,
                         True,
                     ).gradient
-                    for at in chunks(len(distinct), size=CHUNK)
+                    for at in chunks(len(distinct), size=kinds.chunk)
                 ]
             )
             nodes = self.nodes(kinds, first, second, classes)
             scores = dense(by_component(gradient, nodes, jacobian))
-            weights = np.tile(self.weight[part], size)
-            place = (
-                codes.reshape(joint.shape).T.ravel(),
-                len(joint) * np.arange(size + 1),
-            )
-            total += sparse.csr_array((weights, *place), (size, len(distinct))) @ scores
+            place = (owner[part, None] * size + np.arange(size)).ravel(), codes
+            entries = np.repeat(self.weight[part], size), place
+            total += sparse.coo_array(entries, (len(total), len(distinct))) @ scores
         return total
 
     def joint_seconds(self) -> float:

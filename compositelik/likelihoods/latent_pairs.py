@@ -116,7 +116,7 @@ class LatentPairs(Objective):
 
     def _jets(self, x: Array, rho: Jet, order: int) -> Iterator[tuple[slice, Jet]]:
         arguments = self.padded.arguments(x)
-        for part in chunks(len(self.first), size=CHUNK):
+        for part in chunks(len(self.first), size=self.responses.chunk):
             members = self.first[part], self.second[part]
             correlation = rho.value[self.classes[part]]
             yield part, self.padded.pairs(arguments, *members, correlation, order)

@@ -128,6 +128,8 @@ class Objective(ABC):
         Where the data are one field, the place of each of ``ordered_scores``.
     lone_cov_type : str
         The default estimator of J where there are too few units to compare.
+    lone_is_calibrated : bool
+        Whether that default allows for the error in the fitted dependence.
     start_is_exact : bool
         Whether ``start`` is the maximiser in closed form.
     start_compares_peaks : bool
@@ -150,6 +152,7 @@ class Objective(ABC):
     series_sizes: Indices | None = None
     coords: Array | None = None
     lone_cov_type = "model"
+    lone_is_calibrated = False
     start_is_exact = False
     start_compares_peaks = True
     exact_moments = True
@@ -313,6 +316,16 @@ class Objective(ABC):
         """The bias that fitting the mean gives the estimate: what REML removes."""
         return np.zeros(len(x))
 
+    def bias_given(
+        self, x: Array, basis: Array | None, cov: Callable[[], Array]
+    ) -> Array:
+        """``bias``, for objectives that need the covariance of x to find it."""
+        return self.bias(x, basis)
+
+    def mean_variances(self, x: Array, law: Array) -> Array:
+        """Roughly, and up to factors, each coefficient's variance if ``law`` holds."""
+        raise UnavailableError("This model has no calibration for its J.")
+
     def variability(self, x: Array) -> Array:
         """J, the exact covariance of the score under ``law(x)``."""
         return outer_sum(self.variability_blocks(x), len(x))
@@ -320,6 +333,10 @@ class Objective(ABC):
     def variability_blocks(self, x: Array) -> ScoreBlocks:
         """``variability`` as a sum of outer products."""
         raise UnavailableError("The model's exact J is not available.")
+
+    def prior_variability(self, x: Array, seconds: float) -> ScoreBlocks | None:
+        """The model's J, which steadies an empirical one; None if it takes longer."""
+        return self.variability_blocks(x) if self.joint_seconds() <= seconds else None
 
     def marginal_variance(self, x: Array) -> Array:
         """The variance of one response, for each outcome."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -34,6 +34,7 @@ class Responses(ABC):
 
     y: Indices
     exog: Array
+    chunk: ClassVar[int] = 16_000  # the number of pairs to evaluate at a time
 
     @property
     @abstractmethod
@@ -254,6 +255,7 @@ class Counts(Responses):
     trials: Array
     offset: Array
     family: str
+    chunk: ClassVar[int] = 130_000  # they share the work on each observation
 
     @cached_property
     def domains(self) -> list[Domain]:

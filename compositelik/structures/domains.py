@@ -298,7 +298,8 @@ class ClosedScale(Closed):
 
     def interval_scale(self, estimate: float, error: float) -> Domain:
         # A positive lower bound and a finite upper one only keep the search in sight.
-        return Positive(floor=-self.shift)
+        # An estimate that may be zero needs a shifted log once it is near that.
+        return Positive(floor=min(estimate - 2.5 * error, 0.0) if self.shift else 0.0)
 
 
 REAL = Domain()

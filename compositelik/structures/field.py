@@ -50,7 +50,7 @@ class Field(Dependence):
     def idle(self, params: Array) -> list[int]:
         if self.values(params)["nugget"] == 1:
             return [i for i, name in enumerate(self.names) if name != "nugget"]
-        return list(range(1, len(params))) * (params[0] == self.domains[0].lower)
+        return list(range(1, len(params))) if params[0] == self.domains[0].lower else []
 
     def matrix(self, params: Array, members: Indices) -> Array:
         """The correlations among the sites on the last axis of ``members``."""
