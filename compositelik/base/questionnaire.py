@@ -54,13 +54,16 @@ def find_columns(table: Any, wanted: Any, argument: str) -> list[int]:
 
 
 def read_items(
-    table: Any, columns: list[int], missing: str
+    table: Any, columns: list[int], continuous: list[int], missing: str
 ) -> tuple[Sample, dict[int, list[Any]]]:
     """These columns as numbers, and the levels that any of them declare."""
     framed = isinstance(table, pd.DataFrame)
-    chosen = pd.DataFrame(table).iloc[:, columns]
+    chosen = pd.DataFrame(table).take(columns, axis=1)
     if not framed:
         chosen.columns = [f"y{j + 1}" for j in columns]
+    for i in continuous:  # a Categorical among them counts by its values
+        what = f"endog {chosen.columns[i]!r}"
+        chosen.isetitem(i, as_floats(chosen.iloc[:, i], what))
     coded, declared = code_levels(chosen)
     sample = read_sample(coded, None, missing)
     sample.index = sample.index if framed else None
@@ -89,7 +92,8 @@ class Questionnaire:
         self, answers = cls(sample.endog_names, [], [], [], []), sample.endog.T.copy()
         for j, (name, column) in enumerate(zip(self.names, answers, strict=True)):
             seen = ~np.isnan(column)
-            labels, codes, centre, scale = [], [], 0.0, 1.0
+            labels: list[Any] = []
+            codes, centre, scale = [], 0.0, 1.0
             if j in continuous and seen.any():
                 data, fit = working_data(
                     column[seen], sample.exog[seen], name, ["const"]

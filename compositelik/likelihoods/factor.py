@@ -21,7 +21,7 @@ from compositelik.likelihoods.objective import (
     ScoreBlocks,
 )
 from compositelik.structures.domains import POSITIVE, REAL, Between, Closed, Domain
-from compositelik.structures.factor import FactorStructure
+from compositelik.structures.factor import FactorStructure, Loading
 
 
 class SaturatedObjective(Objective):
@@ -101,7 +101,7 @@ class SaturatedObjective(Objective):
 class FactorObjective(SaturatedObjective):
     """Item pairs whose correlations follow ``structure``; ``names`` are for messages.
 
-    A loading is unbounded, since pairs need only their correlations inside (-1, 1).
+    ``guess`` replaces the start from moments.
     """
 
     exact_moments = False
@@ -118,7 +118,7 @@ class FactorObjective(SaturatedObjective):
 
     def _dependence(self) -> list[Domain]:
         n = self.structure.n_loadings
-        return [REAL] * n + [Closed(-1.0, 1.0)] * (self.structure.size - n)
+        return [*[Loading()] * n, *[Closed(-1.0, 1.0)] * (self.structure.size - n)]
 
     def point(self, x: Array) -> Array:
         rho = self.structure.correlations(x) * self.known

@@ -52,8 +52,8 @@ class ItemPairs:
         self.totals[q, :q] = self.totals[:q, q] = [
             self.row_weight[each].sum() for each in self.alone
         ]
-        self.counts = sum(
-            np.bincount(j, minlength=items.absent + 1) for j in self.level
+        self.counts = np.sum(
+            [np.bincount(j, None, items.absent + 1) for j in self.level], axis=0
         )
 
     def with_answers(self, answers: Array) -> "ItemPairs":
@@ -123,7 +123,7 @@ class ItemPairs:
         yield self.cells
         if len(self.items.continuous) or self.totals[-1].any():
             yield self._moments
-            for at in chunks(*self.answers.shape, size=8 * TERMS):
+            for at in chunks(len(self.answers), len(self.level), 8 * TERMS):
                 yield from (terms for _, terms in self._by_row(at, gaussian=False))
 
     def _expected(self, z: Array) -> Iterator[Terms]:
@@ -172,7 +172,7 @@ class ItemPairs:
     def row_values(self, z: Array) -> Array:
         items, half = self.items, self.items.evaluate(z, self.cells, 0).value / 2
         table, result = self._table(half, half), np.zeros(len(self.answers))
-        for at in chunks(*self.answers.shape, size=4 * TERMS):
+        for at in chunks(len(self.answers), len(self.level), 4 * TERMS):
             level = self.level[items.ordinal, at]
             for own in level:
                 result[at] += table.take(own * (items.absent + 1) + level).sum(0)
@@ -189,7 +189,7 @@ class ItemPairs:
         in_limits = self._table(g[0] + 1j * g[1], g[2] + 1j * g[3])
         in_rho = self._table(g[4], g[4])
         slots = np.hstack([items.slots, items.slots[:, [items.whole]]])
-        for at in chunks(*self.answers.shape, size=4 * TERMS):
+        for at in chunks(len(self.answers), len(self.level), 4 * TERMS):
             level = self.level[items.ordinal, at].astype(np.intp)
             weight, n = self.row_weight[at], level.shape[1]
             rho = np.zeros((items.n_pairs + 1, n))

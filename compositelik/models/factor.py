@@ -105,12 +105,13 @@ class PairwiseFactor(CompositeLikelihoodModel):
         measured = find_columns(
             table, () if continuous is None else continuous, "continuous"
         )
-        sample, declared = read_items(table, columns, missing)
+        measured = [i for i, j in enumerate(columns) if j in measured]
+        sample, declared = read_items(table, columns, measured, missing)
         self._build(
             sample,
             factors=list(map(str, factors)),
             members=[[columns.index(j) for j in own] for own in members],
-            continuous=[i for i, j in enumerate(columns) if j in measured],
+            continuous=measured,
             declared=declared,
             weights=weights,
             columns=columns,

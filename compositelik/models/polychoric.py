@@ -17,7 +17,7 @@ from compositelik.likelihoods.item_pairs import ItemPairs
 from compositelik.likelihoods.items import Terms
 from compositelik.structures.domains import Between
 
-EDGE = 1 - 1e-6
+EDGE = 1 - 1e-12
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def polychoric(frame: Any, *, missing: str = "none") -> PolychoricResults:
     0.5
     """
     table = as_columns(frame)
-    sample, declared = read_items(table, list(range(table.shape[1])), missing)
+    sample, declared = read_items(table, list(range(table.shape[1])), [], missing)
     known, answers = Questionnaire.of(
         sample, declared, [], "Leave it out, or recode it."
     )
@@ -188,7 +188,7 @@ def _is_extreme(data: ItemPairs, z: Array, edge: Array) -> Mask:
         np.bincount(pair, cells.weight * data.items.evaluate(each, cells, 0).value, m)
         for each in (z, np.append(edge * EDGE, z[m:]))
     )
-    return ((edge * z[:m] > 0) & (there > here - 1e-8)) | (np.abs(z[:m]) > EDGE - 1e-6)
+    return (edge * z[:m] > 0) & (there > here - 1e-8)
 
 
 def _errors(data: ItemPairs, z: Array) -> Array:

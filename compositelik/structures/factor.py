@@ -7,6 +7,17 @@ from scipy import linalg
 
 from compositelik._types import Array, Indices, Mask
 from compositelik.errors import UnavailableError
+from compositelik.structures.domains import Between, Domain
+
+
+class Loading(Domain):
+    """Unbounded, since pairs need only their correlations inside (-1, 1)."""
+
+    def interval_scale(self, estimate: float, error: float) -> Domain:
+        # A precise loading is skewed like a correlation. A rough one is not, and
+        # its estimate may pass 1, so the poles of Fisher's z recede with the error.
+        pole = float(max(abs(estimate), 1) + 6 * error)
+        return Between(-pole, pole)
 
 
 class FactorStructure:
