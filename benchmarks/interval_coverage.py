@@ -7,6 +7,7 @@ import sys
 import warnings
 from functools import partial
 
+import latent_designs
 import numpy as np
 from designs import VERY_UNEQUAL, clusters, outcomes, series
 from joblib import Parallel, delayed
@@ -83,6 +84,7 @@ DESIGNS = [
     ("MVN, 50 rows of 3", 93, partial(outcomes, n=50)),
     ("MVN, 50 rows of 3, 20% missing", 93, partial(outcomes, n=50, missing=0.2)),
     ("MVN, 200 rows of 3, t8", 92, partial(outcomes, n=200, heavy=True)),
+    *latent_designs.DESIGNS,
 ]
 
 

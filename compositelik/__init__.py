@@ -27,11 +27,13 @@ from compositelik.inference.ratio import TestResult
 from compositelik.inference.signed_root import SignedRootResult
 from compositelik.models.ar1 import PairwiseAR1
 from compositelik.models.custom import ComponentModel, CompositeLikelihood
+from compositelik.models.factor import PairwiseFactor
 from compositelik.models.glmm import PairwiseGLMM
 from compositelik.models.independence import IndependenceLikelihood
 from compositelik.models.intraclass import IntraclassPairwise
 from compositelik.models.mvn import PseudoLikelihoodMVN
 from compositelik.models.ordinal import PairwiseOrdinal
+from compositelik.models.polychoric import polychoric
 from compositelik.structures.spatial import Exponential, Matern, PoweredExponential
 
 __version__ = "0.1.0"
@@ -51,6 +53,7 @@ __all__ = [
     "MLEResults",
     "Matern",
     "PairwiseAR1",
+    "PairwiseFactor",
     "PairwiseGLMM",
     "PairwiseOrdinal",
     "PoweredExponential",
@@ -67,6 +70,7 @@ __all__ = [
     "plot_ellipses",
     "plot_profile",
     "plot_sparse_path",
+    "polychoric",
     "simulation_study",
     "sparse_path",
     "summary_col",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.linalg import toeplitz
 from scipy.sparse.csgraph import connected_components
 
 from compositelik._types import Array, Indices
@@ -46,7 +47,7 @@ from compositelik.structures.domains import (
 from compositelik.structures.spatial import SpatialStructure
 
 # Series of up to this length use all their pairs, and longer ones so many lags.
-SHORT_SERIES, LONG_SERIES_LAGS = 12, 5
+SHORT_SERIES, LONG_SERIES_LAGS = 12, 3
 # Nearer than this to one, a latent correlation is on the boundary.
 MARGIN = 1e-6
 CORRELATION = Between(margin=MARGIN)
@@ -85,8 +86,8 @@ class Arranger:
         if arrangement.by_observation:
             own = np.arange(len(self.cells)), self.cells, self.sample.endog.size
             return arrangement, Layout(self.cells, *own, self.slots)
-        own = arrangement.unit, self.slots, len(self.slots)
-        return arrangement, Layout(self.cells, *own)
+        by_unit = arrangement.unit, self.slots, len(self.slots)
+        return arrangement, Layout(self.cells, *by_unit)
 
     def _observed(self, groups: str = "groups") -> Indices:
         """Set the cells and the units' labels, and return each cell's unit."""
@@ -130,7 +131,7 @@ class Arranger:
         if lags is not None and lags < sizes.max() - 1:
             self.description.facts["Components"] = f"pairwise, lags 1 to {lags}"
         else:
-            count = sizes @ (sizes - 1.0) / 2
+            count = float(sizes @ (sizes - 1.0) / 2)
             way_out = "Give max_lag, to pair each row with only so many others."
             check_memory(16 * count, f"{count:,.0f} pairs", way_out)
         return lagged_pairs(np.arange(sizes.sum()), sizes, lags or sizes.max(), weights)
@@ -332,7 +333,7 @@ def _toeplitz(unit: Indices, when: Indices, gaps: Indices) -> Occasions:
     place = np.full(len(span), -1)
     place[gaps] = np.arange(len(gaps))
     names = [f"rho.L{gap}" for gap in gaps]
-    return Occasions(unit, when, place[abs(span - span[:, None])], names, CORRELATION)
+    return Occasions(unit, when, toeplitz(place), names, CORRELATION)
 
 
 def group_weights(weights: Any, labels: Any) -> Array | None:

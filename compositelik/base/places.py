@@ -23,7 +23,7 @@ def split_columns(argument: str, values: Any) -> dict[str, Any]:
     """An argument of several columns, as extras named after it and them."""
     if values is None:
         return {}
-    head = values[0] if isinstance(values, list | tuple) and values else None
+    head: Any = values[0] if isinstance(values, list | tuple) and values else None
     if np.ndim(head) == 1 and len(values) < np.size(head):  # columns, not rows
         return {f"{argument} {j + 1}": each for j, each in enumerate(values)}
     table = as_container(values)
@@ -85,7 +85,7 @@ def read_field(
     """
     cells, names = np.flatnonzero(~np.isnan(sample.endog)), options["axes"]
     coords = np.array([as_floats(sample.take(name, cells), name) for name in names]).T
-    field = np.zeros(len(cells), dtype=np.intp)
+    field: Indices = np.zeros(len(cells), dtype=np.intp)
     if "groups" in sample.all_extras:
         field = code_groups(sample.take("groups", cells))[0]
     sites = make_sites(coords, field, options["metric"])

@@ -123,16 +123,23 @@ class CompositeLikelihoodResults(BayesResults):
                 f"estimates are not a maximum. {advice}",
                 ConvergenceWarning if warn_convergence else None,
             )
+        idle = fit.objective.idle(fit.x)
         for i in self._at_edge:
-            self._alert(
-                f"{names[i]} = {self.params[i]:.4g} is on the boundary of its domain. "
-                "Its standard error is withheld, and the others take it as known.",
-                BoundaryWarning,
+            where = (
+                f"{names[i]} = {self.params[i]:.4g} is on the boundary of its domain"
             )
+            if i in idle:
+                where = (
+                    f"{names[i]} has no effect on that boundary, and is not determined"
+                )
+            result = "Its standard error is withheld, and the others take it as known."
+            if i not in fit.held:
+                result = "Its interval starts there; test it with lr_test."
+            self._alert(f"{where}. {result}", BoundaryWarning)
         for alert in fit.objective.alerts(fit.x):
             self._alert(alert, BoundaryWarning)
-        self._blind = np.zeros((len(names), len(self._at_edge)))
-        self._blind[self._at_edge, range(len(self._at_edge))] = 1
+        self._blind = np.zeros((len(names), len(fit.held)))
+        self._blind[fit.held, range(len(fit.held))] = 1
         self._withheld, self.df_resid_inference = False, max(self.n_units - 1, 1)
         regular = False
         try:

@@ -183,7 +183,8 @@ class SandwichResults(LikelihoodModelResults):
             found = objective.bias_given(point, fit.basis, lambda: self._working_cov)
             bias[rest] = found[rest]
             for i, scale in self._scales().items():
-                if isinstance(scale, domains.Positive):  # the log of an estimate is low
+                # The log of an estimate is low.
+                if isinstance(scale, domains.Positive | domains.ClosedScale):
                     variance = np.nan_to_num(self.bse[i]) ** 2
                     bias[i] -= variance / (2 * scale.slope(self.params[i]))
         # A first-order correction cannot be trusted beyond about one error.

@@ -56,7 +56,9 @@ def _simulated_moments(
     efficiency is a squared correlation: at most one, and precise when it is high.
     """
     objective.full()
-    rng, own, full = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    own: list[Array] = []
+    full: list[Array] = []
     count = -(-max(SIMULATED_UNITS, 100 * len(x)) // objective.n_units)
     for _ in range(count):
         sample = objective.simulated(x, rng)

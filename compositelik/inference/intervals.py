@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri, stdtr, stdtrit
 
 from compositelik._types import Array
-from compositelik.structures.domains import Domain
+from compositelik.structures.domains import Closed, Domain
 
 
 def quantile(alpha: float, df: float) -> float:
@@ -22,7 +22,7 @@ def two_sided(statistic: Array, df: float) -> Array:
 def wald_interval(
     scale: Domain, estimate: Any, error: Any, bias: Any, critical: float
 ) -> Array:
-    """Lower and upper limits, on the last axis, inside the open domain."""
+    """Lower and upper limits, on the last axis, inside the domain."""
     with np.errstate(all="ignore"):
         reach = np.stack([-critical * error - bias, critical * error - bias], axis=-1)
         point, slope = (
@@ -30,7 +30,9 @@ def wald_interval(
             np.asarray(scale.slope(estimate)),
         )
         limits = scale.inverse(scale.link(point) + reach / slope[..., None])
-    inside = np.nextafter([scale.lower, scale.upper], [scale.upper, scale.lower])
+    inside = np.array([scale.lower, scale.upper])
+    if not isinstance(scale, Closed):
+        inside = np.nextafter(inside, inside[::-1])
     return np.where(np.asarray(error)[..., None] == 0, point, np.clip(limits, *inside))
 
 

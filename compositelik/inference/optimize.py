@@ -55,11 +55,33 @@ class Maximum:
     def value(self) -> float:
         return self.found.value if self.found else self.objective.value(self.x)
 
+    def _free_of(self, indices: list[int]) -> Array | None:
+        held = self.constraints.holding(self.x, indices)
+        return held.basis(self.derivatives.hessian.diagonal()) if len(held) else None
+
+    @cached_property
+    def held(self) -> list[int]:
+        """The parameters on an edge that count as known.
+
+        Where the objective continues smoothly past a bound, the unbounded estimate
+        has the usual errors, and ignoring them would make all intervals too short.
+        """
+        objective = self.objective
+        if not (self.at_edge and objective.smooth_at_zero) or objective.idle(self.x):
+            return self.at_edge
+        firm = [
+            i
+            for i in self.at_edge
+            if not isinstance(domain := objective.domains[i], Closed)
+            or (self.x[i] and type(domain) is not Closed)
+        ]
+        regular = try_solver(-self.derivatives.hessian, self._free_of(firm))
+        return firm if regular else self.at_edge
+
     @cached_property
     def basis(self) -> Array | None:
         """The directions in which the estimate was free to move."""
-        held = self.constraints.holding(self.x, self.at_edge)
-        return held.basis(self.derivatives.hessian.diagonal()) if len(held) else None
+        return self._free_of(self.held) if self.at_edge or self.constraints else None
 
     @cached_property
     def bread(self) -> Solver:

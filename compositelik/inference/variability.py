@@ -98,11 +98,12 @@ def _multiway(fit: Maximum, enlarged: bool, corrected: bool) -> Variability:
         counts.append(n := sum(map(len, way.scores())))
         factor = (n - 1) / n if enlarged else n / (n - 1) if corrected else 1.0
         totals.append(factor * outer_sum(way.scores, len(fit.x)))
-    frame = whitener(sum(totals), fit.basis)
+    whole = np.sum(totals, axis=0)
+    frame = whitener(whole, fit.basis)
     blocks = list(_root(totals[-1])())
     for total in totals[:-1]:
         values, vectors = np.linalg.eigh(frame.T @ (total - totals[-1]) @ frame)
-        blocks.append((sum(totals) @ frame @ vectors * np.sqrt(values.clip(0))).T)
+        blocks.append((whole @ frame @ vectors * np.sqrt(values.clip(0))).T)
     levels = " by ".join(f"{n:,}" for n in counts[:-1])
     kind = "one-step jackknife" if enlarged else "cluster estimate"
     return Variability(
@@ -291,7 +292,7 @@ def _allow_for_plug_in(fit: Maximum, plain: Variability) -> Variability:
     coefficient's variance few degrees of freedom, as in Kenward and Roger (1997).
     """
     objective, x, k = fit.objective, fit.x, fit.objective.n_coef
-    influence = fit.bread.solve(_root(outer_sum(plain.source, len(x)))()[0].T)
+    influence = fit.bread.solve(gram_roots(outer_sum(plain.source, len(x))[None])[0])
     cov = influence @ influence.T
     errors, bias = np.sqrt(cov.diagonal()), objective.bias_given(x, fit.basis, cov.copy)
     calibrated = replace(plain, recenter=True)

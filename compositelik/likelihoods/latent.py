@@ -24,7 +24,13 @@ from compositelik.likelihoods.leverage import enlarge_scores, whitener, worth
 from compositelik.likelihoods.objective import Deletions, Objective, ScoreBlocks
 from compositelik.likelihoods.responses import Counts, Responses
 from compositelik.structures.dependence import Serial
-from compositelik.structures.domains import Between, Closed, Domain, curve_length
+from compositelik.structures.domains import (
+    Arcsine,
+    Between,
+    Closed,
+    Domain,
+    curve_length,
+)
 from compositelik.structures.field import Field
 
 
@@ -34,7 +40,7 @@ class LatentObjective(LatentPairs):
     exact_moments = False
     start_compares_peaks = False
     lone_cov_type = "simulation"
-    lone_is_calibrated = True
+    lone_is_calibrated = smooth_at_zero = True
 
     def __init__(self, responses: Responses, layout: Arrangement, start: Array) -> None:
         super().__init__(responses, layout, start)
@@ -82,7 +88,9 @@ class LatentObjective(LatentPairs):
 
     def interval_scale(self, x: Array, i: int, error: float) -> Domain:
         if isinstance(self.dependence, Serial) and i == self.n_own:
-            counts = np.bincount(self.classes)[: len(self.separations)]
+            counts = np.bincount(self.pair_class)[: len(self.separations)]
+            if self.separations[0] == 1 and counts[0] >= counts.max() / 2:
+                return Arcsine(self.domains[i].lower, 1.0)
             if len(counts) > 1:
                 return curve_length(self.domains[i].lower, self.separations, counts)
         return super().interval_scale(x, i, error)
@@ -111,7 +119,7 @@ class LatentObjective(LatentPairs):
     def degree(self) -> Array:
         """The total weight of each observation's components."""
         members, size = (self.first, self.second), self.n_obs + 1
-        return sum(np.bincount(each, self.weight, size) for each in members)[:-1]
+        return np.sum([np.bincount(m, self.weight, size) for m in members], 0)[:-1]
 
     def bias_given(
         self, x: Array, basis: Array | None, cov: Callable[[], Array]
@@ -131,7 +139,7 @@ class LatentObjective(LatentPairs):
             lost = (own[first] + own[second]) / 2
             shared = np.vecdot(means[first], means[second])
             gradient = point.gradient[:, part]
-            change = (rho.value[self.classes[part]] * lost - shared) * gradient[-1]
+            change = (rho.value[self.pair_class[part]] * lost - shared) * gradient[-1]
             change = (
                 change / (variance or np.inf) - self.has_variance * lost * gradient[-2]
             )
@@ -255,7 +263,9 @@ class LatentObjective(LatentPairs):
         size, owner = -(-1000 // self.n_units), self.layout.unit[self.first]
         if 5e-7 * size * len(owner) > seconds:
             return None
-        scores = self._simulated_sums(self.law(x), np.random.default_rng(0), size, owner)
+        scores = self._simulated_sums(
+            self.law(x), np.random.default_rng(0), size, owner
+        )
         return [scores / np.sqrt(size)].copy
 
     def _simulated_sums(
@@ -278,7 +288,7 @@ class LatentObjective(LatentPairs):
             joint = kind[self.first[part]] * len(keys) + kind[self.second[part]]
             codes, distinct = pd.factorize(joint.ravel())
             classes = np.empty(len(distinct), dtype=np.intp)
-            classes[codes.reshape(joint.shape)] = self.classes[part, None]
+            classes[codes.reshape(joint.shape)] = self.pair_class[part, None]
             first, second = np.divmod(distinct, len(keys))
             gradient = np.hstack(
                 [
@@ -349,7 +359,9 @@ def moment_starts(
     m, (residual, precision) = len(pairs.first), responses.latent_residuals(own)
     weight = objective.weight[:m] * precision[pairs.first] * precision[pairs.second]
     products = weight * residual[pairs.first] * residual[pairs.second]
-    cross, total = (np.bincount(objective.classes[:m], v) for v in (products, weight))
+    cross, total = (
+        np.bincount(objective.pair_class[:m], v) for v in (products, weight)
+    )
     # What the responses' own noise does not explain is latent variance.
     excess = (precision**2 @ residual**2 - precision.sum()) / (precision @ precision)
     scale = (
@@ -360,4 +372,4 @@ def moment_starts(
         start = np.append(own, rest)
         if objective.has_variance:
             start[objective.n_coef] = min(scale, 20)
-        yield 2 * cross @ rho - total @ rho**2, start
+        yield float(2 * cross @ rho - total @ rho**2), start

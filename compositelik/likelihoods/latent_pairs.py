@@ -65,7 +65,7 @@ class LatentPairs(Objective):
         self.responses, self.layout, self.initial = responses, layout, start
         self.dependence = layout.dependence
         self.first, self.second, self.weight = layout.components
-        self.separations, self.classes = layout.classes
+        self.separations, self.pair_class = layout.classes
         self.n_own, self.n_obs = len(responses.domains), len(responses.y)
         self.domains = [*responses.domains, *self.dependence.domains]
         self.n_coef = self.n_own - sum(i < self.n_own for i, _ in self.bounded)
@@ -111,14 +111,14 @@ class LatentPairs(Objective):
         return np.array([*own, kind + len(responses.linear[1])])
 
     def own_nodes(self, part: slice) -> Indices:
-        members = self.first[part], self.second[part], self.classes[part]
+        members = self.first[part], self.second[part], self.pair_class[part]
         return self.nodes(self.padded, *members)
 
     def _jets(self, x: Array, rho: Jet, order: int) -> Iterator[tuple[slice, Jet]]:
         arguments = self.padded.arguments(x)
         for part in chunks(len(self.first), size=self.responses.chunk):
             members = self.first[part], self.second[part]
-            correlation = rho.value[self.classes[part]]
+            correlation = rho.value[self.pair_class[part]]
             yield part, self.padded.pairs(arguments, *members, correlation, order)
 
     def value(self, x: Array) -> float:

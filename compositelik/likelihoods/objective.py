@@ -134,6 +134,8 @@ class Objective(ABC):
         Whether ``start`` is the maximiser in closed form.
     start_compares_peaks : bool
         Whether ``start`` has seen the ``rivals`` of the free objective.
+    smooth_at_zero : bool
+        Whether a variance or a share that reaches its bound keeps a standard error.
     exact_moments : bool
         Whether H, J and the full information are exact. Otherwise the efficiency
         comes from simulation.
@@ -155,6 +157,7 @@ class Objective(ABC):
     lone_is_calibrated = False
     start_is_exact = False
     start_compares_peaks = True
+    smooth_at_zero = False
     exact_moments = True
     is_crossed = False
     repetitions = 1000

@@ -200,7 +200,9 @@ class PairwiseGLMM(LatentModel):
 
     def _marginal(self, params: Array, exog: Array, offset: Array) -> Any:
         k, link = exog.shape[1], self._description.settings["family"]
-        return RESPONSES[link].marginal_mean(exog @ params[:k] + offset, params[k])
+        return RESPONSES[link].marginal_mean(
+            exog @ params[:k] + offset, float(params[k])
+        )
 
     def _mean(self, params: Array, exog: Array) -> Array:
         return self._marginal(params, exog, self.offset).value
@@ -242,7 +244,7 @@ def total_offset(n: int, used: Any, offset: Any = 0.0, exposure: Any = 1.0) -> A
             f"exposure must be positive, and is not at positions "
             f"{listing(wrong.tolist())}. Leave those rows out."
         )
-    return offset + np.log(np.where(used, exposure, 1.0))
+    return offset + np.log(np.where(exposure <= 0, np.nan, exposure)) + np.zeros(n)
 
 
 def _read_family(family: Any) -> str:

@@ -55,7 +55,7 @@ class PairwiseOrdinal(LatentModel):
         ``Exponential(nugget=0)``.
     max_lag : int, optional
         Pair each response with only so many later ones of its group. By default all
-        pairs count, but series of more than 12 times use 5 lags.
+        pairs count, but series of more than 12 times use 3 lags.
     time_step : float, str or Timedelta, optional
         The time that ``rho`` refers to, as in ``PairwiseAR1``.
     neighbors, max_dist, metric
@@ -82,7 +82,7 @@ class PairwiseOrdinal(LatentModel):
     >>> data = anes96.load_pandas().data
     >>> results = cl.PairwiseOrdinal.from_formula("selfLR + PID ~ educ", data).fit()
     >>> round(float(results.params["corr(selfLR,PID)"]), 2)
-    0.68
+    0.65
     """
 
     results_class = OrdinalResults

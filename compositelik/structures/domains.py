@@ -151,6 +151,20 @@ class Power(Domain):
 
 
 @dataclass(frozen=True)
+class Arcsine(Domain):
+    """A correlation seen through noise, whose error shrinks more slowly near one."""
+
+    def link(self, value: Any) -> Any:
+        return np.arcsin(value)
+
+    def inverse(self, linked: Any) -> Any:
+        return np.sin(np.clip(linked, -np.pi / 2, np.pi / 2))
+
+    def slope(self, value: Any) -> Any:
+        return np.sqrt(1 - value**2)
+
+
+@dataclass(frozen=True)
 class CurveLength(Domain):
     """A correlation per step, seen at several ``gaps`` that occur in these ``shares``.
 
@@ -275,7 +289,7 @@ class Closed(Domain):
                 return Positive(self.lower, floor=self.lower)
             if np.isfinite(self.lower):
                 return Between(self.lower, self.upper)
-        return Domain(self.lower, self.upper)
+        return Closed(self.lower, self.upper)
 
 
 @dataclass(frozen=True)
@@ -299,7 +313,9 @@ class ClosedScale(Closed):
     def interval_scale(self, estimate: float, error: float) -> Domain:
         # A positive lower bound and a finite upper one only keep the search in sight.
         # An estimate that may be zero needs a shifted log once it is near that.
-        return Positive(floor=min(estimate - 2.5 * error, 0.0) if self.shift else 0.0)
+        if self.shift and estimate < 2.5 * error:
+            return ClosedScale(0.0, np.inf, 2.5 * error - estimate)
+        return Positive()
 
 
 REAL = Domain()

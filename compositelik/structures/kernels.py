@@ -25,7 +25,7 @@ def powered_exponential(
     if not order:
         return [value]
     first = -power * value
-    log = np.log(np.maximum(scaled, 1e-300)) if smooth else None
+    log: Any = np.log(np.maximum(scaled, 1e-300)) if smooth else None
     terms = [value, smoothness * first, log * first if smooth else None]
     if order > 1:
         second = first * (1 - power)
@@ -47,13 +47,14 @@ def _matern_table(nu: float, smooth: bool) -> Any:
     """A spline through all terms: Bessel functions cost too much for each pair."""
     from scipy.interpolate import CubicSpline
 
-    scaled, step = np.exp(LOG_DISTANCES), 1e-4 * nu
-    value, first, second = here = _bessel_terms(scaled, nu)
+    scaled, step = np.exp(LOG_DISTANCES), 3e-3 * nu
+    value, first, second = _bessel_terms(scaled, nu)
     columns = [value, first, 0 * value, second]
     if smooth:  # SciPy has no derivative of a Bessel function in its order
-        up, down = (_bessel_terms(scaled, nu + each) for each in (step, -step))
-        columns[2], cross = (up - down)[:2] / (2 * step)
-        columns += [cross, (up - 2 * here + down)[0] / step**2]
+        near = np.array([_bessel_terms(scaled, nu + k * step) for k in (-2, -1, 1, 2)])
+        columns[2], cross, _ = np.tensordot([1, -8, 8, -1], near, 1) / (12 * step)
+        bend = [-1, 16, 16, -1] @ near[:, 0] - 30 * value
+        columns += [cross, bend / (12 * step**2)]
     return CubicSpline(LOG_DISTANCES, np.array(columns), axis=1)
 
 
