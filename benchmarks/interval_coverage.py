@@ -1,8 +1,9 @@
 """Coverage of default 95% intervals.
 
-Usage: python benchmarks/interval_coverage.py [samples] [part of a design's name]
+Usage: python benchmarks/interval_coverage.py [samples] [pattern in a design's name]
 """
 
+import re
 import sys
 import warnings
 from functools import partial
@@ -88,21 +89,26 @@ DESIGNS = [
 ]
 
 
+KINDS = {
+    "variances": ("sigma2", "var("),
+    "correlations": ("rho", "ar.L1", "corr(", "share(", "range", "nugget", "smooth"),
+    "coefficients": ("",),
+}
+
+
 def covered(design, rng):
-    """Whether each interval holds the truth, by kind of parameter."""
+    """Whether each interval holds the truth, by kind; a withheld one does not."""
     model, truth = design(rng)
+    if len(truth) != len(model.param_names):  # a level of the response never occurred
+        return covered(design, rng)
     results = model.fit()
-    lower, upper = results.conf_int().T
-    hits = dict(zip(model.param_names, (lower < truth) & (truth < upper), strict=True))
+    lower, upper = np.asarray(results.conf_int()).T
+    hits = (lower <= truth) & (truth <= upper)
     found = {"coefficients": [], "variances": [], "correlations": []}
-    for name, hit in hits.items():
-        if name.startswith(("sigma2", "var(")):
-            found["variances"].append(hit)
-        elif name.startswith(("rho", "ar.L1")):
-            found["correlations"].append(hit)
-        elif not name.startswith("cov("):
-            found["coefficients"].append(hit)
-    if not found["correlations"]:
+    for name, hit in zip(model.param_names, hits, strict=True):
+        if not name.startswith("cov("):
+            found[next(k for k in KINDS if name.startswith(KINDS[k]))].append(hit)
+    if any(name.startswith("cov(") for name in model.param_names):
         table, rho = results.correlation_table(), truth[-2]
         found["correlations"] = list((table["lower"] < rho) & (rho < table["upper"]))
     return found
@@ -117,12 +123,13 @@ def study(design, samples, seed=0):
 
 
 def span(values):
-    return " to ".join(dict.fromkeys([f"{values.min():.1f}", f"{values.max():.1f}"]))
+    ends = np.sort(values)[[0, -1]] if len(values) else []
+    return " to ".join(dict.fromkeys(f"{end:.1f}" for end in ends))
 
 
 if __name__ == "__main__":
     samples = int(sys.argv[1]) if sys.argv[1:] else 10_000
-    chosen = [each for each in DESIGNS if "".join(sys.argv[2:]) in each[0]]
+    chosen = [each for each in DESIGNS if re.search("".join(sys.argv[2:]), each[0])]
     studies = Parallel(-1, return_as="generator")(
         delayed(study)(design, samples) for _, _, design in chosen
     )

@@ -1,6 +1,9 @@
 """Seeded designs with discrete responses. The data never come from the library."""
 
+from functools import partial
+
 import numpy as np
+from designs import VERY_UNEQUAL
 from scipy import linalg, special
 from scipy.spatial.distance import cdist
 from statsmodels.genmod import families
@@ -72,3 +75,42 @@ def counts(rng, layout, sigma2=0.5, level=1.0, trials=None, **shape):
         y = rng.binomial(trials, special.expit(eta))
         y, options["family"] = np.column_stack([y, trials - y]), families.Binomial()
     return cl.PairwiseGLMM(y, x, **options), [*coef, sigma2, *dependence]
+
+
+groups = partial(ordinal, layout=in_groups, sizes=[5] * 50, rho=0.5)
+intercepts = partial(counts, layout=in_groups, sizes=[5] * 50, rho=1)
+series = partial(counts, layout=in_time, n=200)
+BINARY = {"trials": 1, "sigma2": 1.0, "level": 0.0}
+# Name, the least coverage that is promised, and the design.
+DESIGNS = [
+    ("Ordinal, 20 groups of 5", 92, partial(groups, sizes=[5] * 20)),
+    ("Ordinal, 50 of 5", 93, groups),
+    ("Ordinal, 50 of 5, binary", 93, partial(groups, cuts=(0.3,))),
+    ("Ordinal, 60 of 1 to 116", 93, partial(groups, sizes=VERY_UNEQUAL * 3, rho=0.3)),
+    (
+        "Ordinal, 50 series of 5, rho 0.7",
+        93,
+        partial(ordinal, layout=in_time, n=5, panels=50, rho=0.7),
+    ),
+    ("Ordinal, 100 rows of 3 outcomes", 93, partial(outcomes, n=100)),
+    ("Ordinal, T = 200, rho 0.6", 93, partial(ordinal, layout=in_time, n=200, rho=0.6)),
+    ("Ordinal, field of 1,000 sites", 91, partial(ordinal, layout=in_space, n=1000)),
+    ("GLMM, Poisson, 20 groups of 5", 92, partial(intercepts, sizes=[5] * 20)),
+    ("GLMM, Poisson, 50 of 5", 93, intercepts),
+    ("GLMM, Poisson, 50 of 5, counts near 1,000", 93, partial(intercepts, level=7.0)),
+    ("GLMM, binary, 50 of 8", 93, partial(intercepts, sizes=[8] * 50, **BINARY)),
+    ("GLMM, Poisson, 50 series of 6", 93, partial(series, n=6, panels=50, rho=0.6)),
+    ("GLMM, Poisson, T = 200, rho 0.5", 93, partial(series, rho=0.5)),
+    ("GLMM, Poisson, T = 200, rho 0.7", 93, partial(series, rho=0.7)),
+    ("GLMM, Poisson, T = 200, rho 0.9", None, partial(series, rho=0.9)),
+    (
+        "GLMM, Poisson, 50 x 50 crossed",
+        93,
+        partial(counts, layout=crossed, n=50, share=0.6),
+    ),
+    (
+        "GLMM, binary, 50 x 50 crossed",
+        93,
+        partial(counts, layout=crossed, n=50, share=0.6, **BINARY),
+    ),
+]
