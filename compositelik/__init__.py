@@ -28,7 +28,9 @@ from compositelik.inference.signed_root import SignedRootResult
 from compositelik.models.ar1 import PairwiseAR1
 from compositelik.models.custom import ComponentModel, CompositeLikelihood
 from compositelik.models.factor import PairwiseFactor
+from compositelik.models.field import GaussianField
 from compositelik.models.glmm import PairwiseGLMM
+from compositelik.models.graphical import GraphicalModel
 from compositelik.models.independence import IndependenceLikelihood
 from compositelik.models.intraclass import IntraclassPairwise
 from compositelik.models.mvn import PseudoLikelihoodMVN
@@ -48,6 +50,8 @@ __all__ = [
     "DataWarning",
     "Efficiency",
     "Exponential",
+    "GaussianField",
+    "GraphicalModel",
     "IndependenceLikelihood",
     "IntraclassPairwise",
     "MLEResults",
