@@ -142,7 +142,7 @@ def read_edges(edges: Any, labels: list[Any]) -> Indices:
         raise ValueError(f"edges joins a node to itself: {listing(loops)}. Remove it.")
     if twice := [pair for pair, count in counts.items() if count > 1]:
         raise ValueError(
-            f"edges has {listing(twice)} more than once. An edge is unordered; keep one."
+            f"edges has {listing(twice)} more than once. Edges are unordered; keep one."
         )
     return ends.T
 
@@ -191,7 +191,7 @@ def check_estimable(objective: GraphObjective, free: Mask, names: list[str]) -> 
         if n <= len(block):
             raise UnavailableError(
                 f"There are too few rows: {names[j]!r} has {len(block) - 1} neighbours "
-                f"and is observed with all of them in {n}. Give fewer edges, {PENALISE}."
+                f"and is observed with them in {n}. Give fewer edges, {PENALISE}."
             )
     if graph.is_gaussian:
         for j, (others, edges) in enumerate(graph.links):
@@ -213,7 +213,7 @@ def check_estimable(objective: GraphObjective, free: Mask, names: list[str]) -> 
         raise UnavailableError(
             f"The nodes {pairs} "
             f"{cause if graph.family == 'ising' else 'are never both positive'}, so "
-            f"the estimate of their edge is infinite. Leave it out of edges, {PENALISE}."
+            f"their edge has no finite estimate. Leave it out of edges, {PENALISE}."
         )
 
 

@@ -38,7 +38,7 @@ class _Network:
 
     @property
     def precision(self) -> pd.DataFrame:
-        """The inverse covariance matrix of Gaussian nodes: an edge is minus an entry."""
+        """The inverse covariance of Gaussian nodes: an edge is minus an entry."""
         if not self.model._graph.is_gaussian:
             raise UnavailableError("Only Gaussian nodes have one; see interactions.")
         return self._by_node(self.model._graph.precision(np.asarray(self.params)))

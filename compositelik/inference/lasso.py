@@ -99,12 +99,12 @@ class EdgeLasso:
                     if value - cost @ np.abs(trial[k:]) > here:
                         break
             else:
-                return x, gain < 1e-9
+                return x, bool(gain < 1e-9)
             x = trial
         return x, False
 
     def refit(self, x: Array) -> tuple[float, float]:
-        """The maximum on the edges of ``x`` and its tr(H^-1 J); NaN if there is none."""
+        """The maximum on the edges of ``x`` and its tr(H^-1 J), or NaN."""
         part, place = self._part(np.flatnonzero(x[self.k :]))
         fit = maximize(part, start=x[place], maxiter=50, tol=1e-5)
         if not fit.converged:

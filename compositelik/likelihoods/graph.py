@@ -118,10 +118,11 @@ class GraphObjective(NodeObjective):
             return self.terms(x).totals()[1]
         if graph.is_gaussian:  # H is quadratic in the states, so 2q points integrate it
             steps = np.sqrt(q) * self._root(x)
-            states, chances = x[:q, None] + np.hstack([steps, -steps]), 0.5 / q
+            states = x[:q, None] + np.hstack([steps, -steps])
+            chances = np.full(2 * q, 0.5 / q)
         else:
             states, chances = all_states(q), state_probabilities(graph, x)[0]
-        weight = self.weight.sum(1)[:, None] * np.broadcast_to(chances, states.shape)
+        weight = np.outer(self.weight.sum(1), chances)
         return NodeTerms(graph, x, self.unit, states, weight).totals()[1]
 
     def deletions(self, x: Array, basis: Array | None) -> Deletions:

@@ -31,6 +31,7 @@ from compositelik.base.intake import (
 from compositelik.base.model import NO_DATA, CompositeLikelihoodModel
 from compositelik.base.questionnaire import as_columns
 from compositelik.errors import (
+    DataWarning,
     UnavailableError,
     check_count,
     check_memory,
@@ -114,6 +115,13 @@ class GraphicalModel(CompositeLikelihoodModel):
             weights=graph_input.read_weights(weights, labels),
             selected=False,
         )
+        if 4 * self._objective.n_obs < (seen := np.isfinite(sample.endog).sum()):
+            warn(
+                f"Only {self._objective.n_obs:,} of {seen:,} observed cells have all "
+                "their neighbours observed, and the fit rests on those. Give fewer "
+                "edges, or leave out the nodes that are missing most.",
+                DataWarning,
+            )
 
     def _build(self, sample: Sample, **options: Any) -> None:
         family, names = options["family"], sample.endog_names
@@ -166,7 +174,8 @@ class GraphicalModel(CompositeLikelihoodModel):
         )
 
     def fit(self, *args: Any, **options: Any) -> Any:
-        free = ~self._read_constraints(options.get("constraints")).matrix.any(0)
+        held = self._read_constraints(options.get("constraints"))
+        free = np.count_nonzero(held.matrix, axis=0) == 0
         graph_input.check_estimable(self._objective, free, self.node_names)
         check_memory(
             2 * self.nparams**2,
