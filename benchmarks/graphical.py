@@ -55,6 +55,10 @@ def network(rng, family, n, q, known=False, missing=0.0):
     edges = np.triu(matrix != 0 if known else np.ones((q, q), bool), 1)
     precisions = np.ones(q * (family == "gaussian"))
     model = cl.GraphicalModel(y, family=family, edges=edges | edges.T)
+    try:
+        model.fit(cov_type="cluster")
+    except cl.UnavailableError:  # separated data have no estimate, and so no interval
+        return network(rng, family, n, q, known, missing)
     return model, np.r_[terms, precisions, matrix[edges]]
 
 

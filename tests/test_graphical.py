@@ -130,7 +130,10 @@ def test_a_deletion_is_one_step_without_the_row(family):
     (found,) = objective.deletions(x, None).scores()
     for row, counts in zip(found, np.eye(40, dtype=int), strict=True):
         score, own = objective.repeated(counts).terms(x).totals()
-        assert_allclose(row, total @ np.linalg.solve(total - own, score), 1e-5, 1e-6)
+        step = total @ np.linalg.solve(total - own, score)
+        if family == "gaussian":
+            step[:4] = score[:4] * 40 / 39
+        assert_allclose(row, step, 1e-5, 1e-6)
 
 
 @pytest.mark.parametrize("family", ["ising", "gaussian"])
@@ -173,6 +176,7 @@ def test_a_complete_gaussian_graph_is_the_inverse_covariance():
     results = cl.GraphicalModel(data, family=sm.families.Gaussian()).fit()
     assert_allclose(results.precision, np.linalg.inv(data.cov(ddof=0)))
     assert_allclose(results.compare_mle()["efficiency"], 1)
+    assert_allclose(results.bse[:4], data.sem(), rtol=0.005)
     left = [
         sm.OLS(data[n], sm.add_constant(data[["c", "d"]])).fit().resid for n in "ab"
     ]
@@ -190,6 +194,16 @@ def test_gaussian_units_and_offsets_change_only_the_units(powers, shift):
         assert_allclose(moved.fit().edges[column], plain.fit().edges[column], atol=1e-6)
     one, other = (m.fit_regularized(0.1).edges["partial_corr"] for m in (plain, moved))
     assert_allclose(one, other, atol=1e-6)
+
+
+def test_nearly_collinear_gaussian_nodes_converge():
+    noise = np.random.default_rng(0).normal(size=(300, 5))
+    y = noise[:, :1] + 1e-3 * noise[:, 1:]
+    model = cl.GraphicalModel(y, family="gaussian", edges=[(0, 1), (1, 2), (2, 3)])
+    results = model.fit()
+    assert results.converged
+    assert results.mle.llf > model._objective.full().value(results._x)
+    assert len(model.fit_regularized().edges) >= 3
 
 
 def test_every_form_of_the_input_gives_one_result():
@@ -211,6 +225,8 @@ def test_every_form_of_the_input_gives_one_result():
         assert_allclose(found.bse, expected.bse)
     for edges in ([("a", "b")], [(0, 1)], [[0, 1], [1, 0]], None):
         assert cl.GraphicalModel(data[["a", "b"]], edges=edges).nparams == 3
+    square = cl.GraphicalModel(data[list("abc")]).fit_regularized(0).edges
+    assert cl.GraphicalModel(data[list("abc")], edges=square).nparams == 6
     empty = cl.GraphicalModel(data, edges=[]).fit()
     assert_allclose(empty.params, special.logit(data.mean()))
     assert empty.edges.empty

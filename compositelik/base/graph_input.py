@@ -125,10 +125,10 @@ def read_edges(edges: Any, labels: list[Any]) -> Indices:
         return np.array(np.triu_indices(len(labels), 1))
     if isinstance(edges, Iterable) and not hasattr(edges, "shape"):
         edges = edges if isinstance(edges, str) else list(edges)
-    if (matrix := _adjacency(edges, labels)) is not None:
-        return np.array(np.nonzero(np.triu(matrix, 1)))
-    if isinstance(edges, pd.DataFrame) and {"first", "second"} <= set(edges):
+    if isinstance(edges, pd.DataFrame) and {"first", "second", "coef"} <= set(edges):
         edges = edges[["first", "second"]]
+    elif (matrix := _adjacency(edges, labels)) is not None:
+        return np.array(np.nonzero(np.triu(matrix, 1)))
     pairs = np.array(edges, dtype=object)
     if pairs.size and pairs.shape[1:] != (2,):
         raise ValueError(

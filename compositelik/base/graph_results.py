@@ -150,6 +150,13 @@ class GraphicalResults(_Network, CompositeLikelihoodResults):
             strength = strength * graph.symmetric(clear)
         return draw_network(strength, ax)
 
+    def wald_test_terms(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not available: ``wald_test`` takes any set of edges."""
+        raise UnavailableError(
+            "A graphical model has no formula terms. Test edges with wald_test or "
+            "lr_test, such as lr_test(['edge(a,b)', 'edge(a,c)'])."
+        )
+
     def get_prediction(self, exog: Any = None, transform: bool = True) -> NoReturn:
         """Not available: ``predict`` gives the means, and ``delta_method`` errors."""
         raise UnavailableError(

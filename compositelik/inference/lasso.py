@@ -13,7 +13,8 @@ from compositelik.likelihoods.objective import as_dense, check_dense, outer_sum
 
 # Each penalty of the default path is this share of the one before.
 RATIO = 0.9
-# The path ends once so many larger graphs in a row have a worse criterion.
+# The path ends once so many larger graphs in a row have a worse criterion; sooner,
+# if they are far larger than the best.
 PATIENCE = 8
 
 
@@ -122,7 +123,7 @@ class EdgeLasso:
         objective, x, above = self.objective, self.start, self.strongest
         charge = np.log(objective.n_units) + 4 * gamma * np.log(objective.graph.n_nodes)
         wanted = above * RATIO ** np.arange(200) if alphas is None else alphas
-        support, best, worse = None, np.inf, 0
+        support, best, worse, size = None, np.inf, 0, 0
         for alpha in wanted:
             while above / 2 > max(alpha, 1e-6 * self.strongest):  # for a warm start
                 x = self.solve(above := above / 2, x)[0]
@@ -131,7 +132,12 @@ class EdgeLasso:
                 support = x[self.k :] != 0
                 llf, trace = self.refit(x)
                 bic = -2 * llf + charge * trace
-                best, worse = (bic, 0) if bic < best else (best, worse + 1)
+                worse += 1
+                if bic < best:
+                    best, worse, size = bic, 0, support.sum()
+            elif np.isnan(bic):
+                worse += 1
             yield Step(float(alpha), x, converged, llf, trace, float(bic))
-            if alphas is None and (worse >= PATIENCE or support.all()):
+            far = support.sum() > 2 * size + objective.graph.n_nodes
+            if alphas is None and (worse >= PATIENCE - 5 * far or support.all()):
                 return

@@ -132,9 +132,19 @@ class GraphObjective(NodeObjective):
         leverages = terms.leverages(inverse)
         slopes = cache(lambda: terms.deleted_slopes(inverse, leverages))
         units = worth(leverages.sum(0))
-        return Deletions(
-            lambda: terms.scores(slopes()), np.empty((len(x), 0)), (units, units)
-        )
+
+        def scores() -> Iterator[Array]:
+            blocks = terms.scores(slopes())
+            if not self.graph.is_gaussian:
+                yield from blocks
+                return
+            # A mean is nearly an average, whatever the row does to the other terms.
+            q, factor = self.graph.n_nodes, self.n_units / (self.n_units - 1)
+            for block, plain in zip(blocks, terms.scores(), strict=True):
+                block[:, :q] = factor * plain[:, :q]
+                yield block
+
+        return Deletions(scores, np.empty((len(x), 0)), (units, units))
 
     def repeated(self, counts: Indices) -> "GraphObjective":
         return self._with(self.table[:, np.repeat(self.rows, counts)])
@@ -205,13 +215,15 @@ class GraphObjective(NodeObjective):
         return (5 if self.graph.is_gaussian else 1) * self.joint_seconds()
 
     def bias(self, x: Array, basis: Array | None) -> Array:
-        """A node's Gaussian regression on its neighbours fits too well."""
+        """A Gaussian node's regression on its neighbours overstates its precision.
+
+        An edge grows with it, but so does its error, which keeps the interval right.
+        """
         graph, result = self.graph, np.zeros(len(x))
         if graph.is_gaussian:
-            row, col, _ = graph.entries
             degrees = np.array([len(others) for others, _ in graph.links])
-            share = (degrees + 3) / self.used.sum(1)
-            result[graph.n_nodes :] = x[graph.n_nodes :] * (share[row] + share[col]) / 2
+            own = slice(graph.n_nodes, graph.n_terms)
+            result[own] = x[own] * (degrees + 3) / self.used.sum(1)
         return result
 
     def prior_variability(self, x: Array, seconds: float) -> ScoreBlocks | None:

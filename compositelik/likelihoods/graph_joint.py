@@ -11,7 +11,7 @@ from compositelik._linalg import block_diagonal, is_positive_definite, padded_pr
 from compositelik._types import Array, Indices, Mask
 from compositelik.errors import check_memory
 from compositelik.likelihoods.objective import Derivatives, Objective
-from compositelik.structures.domains import POSITIVE, REAL
+from compositelik.structures.domains import POSITIVE, REAL, Closed, Domain
 from compositelik.structures.graph import Graph
 
 MOST_ENUMERATED = 16
@@ -50,8 +50,15 @@ class NodeObjective(Objective):
         self.n_coef = q if graph.is_gaussian else graph.size
         if graph.is_gaussian:
             row, col, _ = graph.entries
-            self.domains[q : 2 * q] = [POSITIVE] * q
+            # Steps on a log scale would lose the concavity in the precision matrix.
+            self.domains[q : 2 * q] = [Closed(0.0)] * q
             self.unit[q:] = self.scales[row] * self.scales[col]
+
+    def in_domain(self, x: Array) -> bool:
+        return bool((x[self.graph.n_nodes : self.graph.n_terms] > 0).all())
+
+    def interval_scale(self, x: Array, i: int, error: float) -> Domain:
+        return POSITIVE
 
     @cached_property
     def patterns(self) -> tuple[Mask, Indices]:
