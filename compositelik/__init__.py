@@ -9,6 +9,7 @@ from compositelik.base.results import CompositeLikelihoodResults
 from compositelik.base.study import efficiency_curve, simulation_study
 from compositelik.base.tables import summary_col
 from compositelik.base.weighting import sparse_path
+from compositelik.components.lattice import grid_adjacency
 from compositelik.components.weights import ClassWeights
 from compositelik.errors import (
     BoundaryWarning,
@@ -26,6 +27,7 @@ from compositelik.graphics.plots import (
 from compositelik.inference.ratio import TestResult
 from compositelik.inference.signed_root import SignedRootResult
 from compositelik.models.ar1 import PairwiseAR1
+from compositelik.models.auto import AutoModel
 from compositelik.models.custom import ComponentModel, CompositeLikelihood
 from compositelik.models.factor import PairwiseFactor
 from compositelik.models.field import GaussianField
@@ -41,6 +43,7 @@ from compositelik.structures.spatial import Exponential, Matern, PoweredExponent
 __version__ = "0.1.0"
 
 __all__ = [
+    "AutoModel",
     "BoundaryWarning",
     "ClassWeights",
     "ComponentModel",
@@ -68,6 +71,7 @@ __all__ = [
     "UnavailableError",
     "compare",
     "efficiency_curve",
+    "grid_adjacency",
     "load",
     "plot_diagnostics",
     "plot_efficiency",

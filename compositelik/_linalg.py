@@ -83,3 +83,37 @@ def padded_precisions(matrix: Array, subsets: Mask) -> tuple[Array, Array]:
     blocks = np.where(both, matrix[..., None, :, :] / outer, np.eye(subsets.shape[1]))
     log_det = np.linalg.slogdet(blocks)[1] + np.log(2 * np.pi * scale**2) @ subsets.T
     return np.linalg.inv(blocks) * both / outer, log_det
+
+
+def stacked_cholesky(matrices: Array) -> Array:
+    """Factor in place small matrices that are stacked on the last axis.
+
+    Only the lower triangles are set. Vectors along the stack beat a LAPACK call for
+    each matrix. Raises ``LinAlgError`` if one is singular.
+    """
+    for j in range(len(matrices)):
+        column = matrices[j:, j]
+        if j:
+            column -= np.einsum("ikc,kc->ic", matrices[j:, :j], matrices[j, :j])
+        if not column[0].min() > 1e-14:
+            raise np.linalg.LinAlgError
+        column /= np.sqrt(column[0])
+    return matrices
+
+
+def forward_substitute(roots: Array, right: Array) -> Array:
+    """Solve with a ``stacked_cholesky``; ``right`` may have leading axes."""
+    result = right.copy()
+    for j in range(len(roots)):
+        if j:
+            result[..., j, :] -= np.einsum(
+                "...kc,kc->...c", result[..., :j, :], roots[j, :j]
+            )
+        result[..., j, :] /= roots[j, j]
+    return result
+
+
+def back_substitute(roots: Array, right: Array) -> Array:
+    """Solve with the transpose of a ``stacked_cholesky``."""
+    flipped = roots[::-1, ::-1].transpose(1, 0, 2)
+    return forward_substitute(flipped, right[..., ::-1, :])[..., ::-1, :]

@@ -40,7 +40,9 @@ def smooth(data):
     return data.assign(y=y, count=rng.poisson(np.exp(1 + wave / 2))).where(data.notna())
 
 
-@pytest.mark.filterwarnings("ignore:There are too few")
+@pytest.mark.filterwarnings(
+    "ignore:There are too few", "ignore:The data cannot determine"
+)
 @pytest.mark.parametrize(
     ("build", "options"),
     [
@@ -172,7 +174,7 @@ TOP = (DATA["u"] == 2) * 1.0
         (ordinal, {}, {"groups": "g", "cov_struct": "matern"}, "needs coords"),
         (ordinal, {}, {"groups": "g", "neighbors": 3}, "no use for 'neighbors'"),
         (ordinal, {}, {"groups": ["g", "r"]}, "need PairwiseGLMM"),
-        (ordinal, {}, {"groups": "g", "weights": "optimal"}, "exact moments"),
+        (ordinal, {}, {"groups": "g", "weights": "optimal"}, "no classes"),
         (ordinal, {"t": 1}, {"groups": "g", "time": "t"}, "duplicates"),
         (ordinal, {}, {"formula": "u + v ~ x", "groups": "g"}, "no use for 'groups'"),
         (
@@ -199,3 +201,63 @@ TOP = (DATA["u"] == 2) * 1.0
 def test_bad_input_is_named(build, changes, options, message):
     with pytest.raises(ValueError, match=message):
         build(DATA.assign(**changes), **options).fit()
+
+
+def test_default_errors_stay_near_the_plain_ones_where_parameters_are_coupled():
+    rng, groups = np.random.default_rng(0), np.arange(300) // 5
+    x, effect = rng.normal(size=300), rng.normal(size=60)[groups]
+    rare = rng.uniform(size=300) < 1 / (1 + np.exp(3 - x - 2 * effect))
+    huge = rng.poisson(np.exp(15 + 0.4 * x + 0.7 * effect))
+    for y, family in [(rare, BINOMIAL), (huge, None)]:
+        model = cl.PairwiseGLMM(y, sm.add_constant(x), groups=groups, family=family)
+        ratios = model.fit().bse / model.fit(cov_type="cluster").bse
+        assert (ratios > 0.95).all() and (ratios < 1.25).all()
+
+
+def test_only_an_offset_given_by_name_is_read_from_new_rows():
+    by_name = glmm(groups="g", exposure="size").fit()
+    logged = glmm(groups="g", offset=np.log(DATA["size"])).fit()
+    assert_allclose(by_name.predict(DATA), logged.predict())
+    assert_allclose(logged.predict(DATA) * DATA["size"], logged.predict())
+
+
+def test_terms_are_tested_whole():
+    for model in (
+        ordinal(formula="y ~ C(t) + x"),
+        ordinal(formula="u + v ~ C(t) + x", missing="none"),
+    ):
+        results, q = model.fit(), len(model.data.outcomes)
+        table = results.wald_test_terms().table
+        assert table["df_constraint"].to_dict() == {"C(t)": 3 * q, "x": q}
+        rows = np.eye(model.nparams)[["C(t)" in name for name in model.param_names]]
+        assert_allclose(table["pvalue"]["C(t)"], results.wald_test(rows).pvalue)
+    results = ordinal(formula="y ~ C(t) + x").fit()
+    pairwise = results.t_test_pairwise("C(t)").result_frame["coef"]
+    assert_allclose(
+        pairwise["2-1"], results.params["C(t)[T.2]"] - results.params["C(t)[T.1]"]
+    )
+
+
+def test_a_binary_response_may_be_an_expression_or_ordered():
+    data = DATA.assign(b=DATA["u"] > 0)
+    data["word"] = pd.Categorical.from_codes(data["b"] * 1, ["no", "yes"], ordered=True)
+    for build, options in [(ordinal, {}), (glmm, {"family": BINOMIAL})]:
+        fits = [
+            build(data, f"{y} ~ x", groups="g", **options).fit()
+            for y in ("b", "I(u > 0)", "word", "C(b)")
+        ]
+        for other in fits[1:]:
+            assert_same(fits[0], other)
+
+
+def test_an_extreme_unit_of_time_is_refused():
+    for unit in (1e-3, 3e7):
+        with pytest.raises(ValueError, match="Set time_step"):
+            ordinal(DATA.assign(t=DATA["t"] * unit), groups="g", time="t").fit()
+    days = ordinal(DATA.assign(t=DATA["t"] * 365), groups="g", time="t").fit()
+    assert_allclose(days.llf, ordinal(groups="g", time="t").fit().llf)
+
+
+def test_an_effect_for_each_row_has_no_mle():
+    results = glmm(smooth(DATA), groups="g", cov_struct="exchangeable").fit()
+    assert "no MLE" in str(results.summary())

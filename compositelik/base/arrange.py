@@ -80,9 +80,13 @@ class Arranger:
         else:
             pairs, dependence = self._on_occasions(kind)
         names = {"effects": "shared by group"}
-        facts["Latent correlation"] = getattr(kind, "label", names.get(kind, kind))
+        facts["Latent correlation"] = (
+            names.get(kind, kind) if isinstance(kind, str) else kind.describe()
+        )
         in_time = kind in ("ar1", "toeplitz") and self.sample.endog.ndim == 1
         arrangement = Arrangement(self.sizes, pairs, dependence, in_time)
+        if crossings := arrangement.crossings:
+            self.description.units = " x ".join(str(way.max() + 1) for way in crossings)
         if arrangement.by_observation:
             own = np.arange(len(self.cells)), self.cells, self.sample.endog.size
             return arrangement, Layout(self.cells, *own, self.slots)
@@ -149,10 +153,10 @@ class Arranger:
         return self._weighted(pairs, np.repeat(weights, self.sizes))
 
     def _in_space(self, structure: SpatialStructure) -> tuple[Pairs, Dependence]:
-        self.cells, dependence = places.read_field(
+        self.cells, dependence, labels = places.read_field(
             self.sample, self.options, structure, self.repeats
         )
-        self.sizes = np.bincount(dependence.sites.field)
+        self.sizes, self.slots = dependence.sizes, places.label_order(labels)
         pairs = self._given_pairs() or places.nearby_pairs(
             dependence.sites, self.options, self.description
         )
@@ -242,7 +246,8 @@ class Arranger:
         gaps = np.unique(when[pairs.second] - when[pairs.first])
         steps = np.diff(when)[np.diff(unit) == 0]
         if kind == "ar1":
-            domain = replace(autocorrelation(steps, gaps), margin=MARGIN)
+            domain = autocorrelation(steps, gaps)
+            domain = replace(domain, margin=MARGIN / max(domain.typical, 1))
             return pairs, Serial(when, self.sizes, domain)
         if (steps != np.rint(steps)).any():
             raise ValueError(

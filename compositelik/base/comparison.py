@@ -14,6 +14,7 @@ from compositelik.inference.optimize import Maximum, maximize
 from compositelik.inference.sandwich import Sandwich, godambe
 from compositelik.inference.subspace import Constraints
 from compositelik.likelihoods.objective import DENSE_LIMIT
+from compositelik.structures.domains import Closed
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,10 @@ def fit_mle(model: Any, fit: Maximum, constraints: Constraints) -> dict[str, Any
     working = widen(fit.constraints, objective, size)
     full.check_identified(working.matrix)
     found = maximize(full, working)
-    if not found.converged or (found.at_edge and not fit.at_edge):
+    closed = objective.smooth_at_zero and all(
+        isinstance(objective.domains[i], Closed) for i in found.at_edge
+    )
+    if not found.converged or (found.at_edge and not (fit.at_edge or closed)):
         raise UnavailableError(
             "The full likelihood has no maximum inside the parameters' domain."
         )
@@ -124,7 +128,7 @@ def fit_mle(model: Any, fit: Maximum, constraints: Constraints) -> dict[str, Any
     params = coordinates.to_natural(found.x)
     fixed, point = fixed_values(widen(constraints, objective, size))
     errors = np.sqrt(np.where(fixed, 0.0, variances))
-    errors[found.at_edge] = np.nan
+    errors[found.held] = np.nan
     return {
         "params": np.where(fixed, point, params),
         "bse": errors,

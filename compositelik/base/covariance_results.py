@@ -1,7 +1,5 @@
 """Results for several outcomes: the fitted covariance and correlations."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -9,12 +7,13 @@ from scipy import sparse
 from compositelik._types import Array
 from compositelik.base.results import CompositeLikelihoodResults
 from compositelik.base.storage import kept
+from compositelik.base.terms import OutcomesResults
 from compositelik.errors import BoundaryWarning, UnavailableError, check_level
 from compositelik.inference import intervals
 from compositelik.structures import domains
 
 
-class MultivariateResults(CompositeLikelihoodResults):
+class MultivariateResults(OutcomesResults):
     """The results of ``PseudoLikelihoodMVN``, which add the fitted matrices."""
 
     def _review(self, default_cov: bool, warn_convergence: bool) -> None:
@@ -102,35 +101,6 @@ class MultivariateResults(CompositeLikelihoodResults):
                 "upper": upper,
             },
             pd.MultiIndex.from_arrays([names[first], names[second]]),
-        )
-
-    def wald_test_terms(
-        self,
-        skip_single: bool = False,
-        extra_constraints: list[tuple[str, Any]] | None = None,
-        combine_terms: list[str] | None = None,
-        scalar: bool = True,
-    ) -> Any:
-        """Test each term of the mean, jointly over all outcomes.
-
-        The arguments are those of statsmodels. No term is a single constraint.
-        """
-        k, q = len(self.model.exog_names), len(self.model.data.outcomes)
-        # statsmodels finds a term's columns among the first outcome's coefficients.
-        first = super().wald_test_terms(combine_terms=combine_terms).temp
-        joint = [
-            (name, np.vstack([np.roll(rows, j * k, axis=1) for j in range(q)]))
-            for name, rows in first
-        ]
-        extra = joint + (extra_constraints or [])
-        result = super().wald_test_terms(extra_constraints=extra, scalar=scalar)
-        result.table = result.table.iloc[len(result.table) - len(extra) :]
-        return result
-
-    def t_test_pairwise(self, *args: Any, **kwargs: Any) -> Any:
-        """Not available: each outcome has its own effects. Use ``t_test``."""
-        raise UnavailableError(
-            "Each outcome has its own effects; name the ones to compare in t_test."
         )
 
     def remove_data(self) -> None:

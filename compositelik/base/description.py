@@ -29,6 +29,7 @@ class Description:
     nobs: int = 0
     n_units: int = 0
     missing: str = "assumed missing completely at random (MCAR)"
+    units: str = ""  # what to print in place of their number
     settings: dict[str, Any] = field(default_factory=dict)  # what predictions need
 
     def describe_pairs(self, pairs: Pairs, n_obs: int) -> None:

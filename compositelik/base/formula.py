@@ -139,12 +139,16 @@ def columns_of(term: str, spec: Any) -> list[str]:
         parts = (re.sub(r"\s", "", part) for part in split_outside_brackets(text, ":"))
         return {re.sub(r"^C\((\w+)(,.*)?\)$", r"\1", part) for part in parts}
 
-    return [
-        name
-        for each, columns in spec.term_slices.items()
-        if key(each.name() if hasattr(each, "name") else str(each)) == key(term)
-        for name in spec.column_names[columns]
-    ]
+    found = term_columns(spec).items()
+    return [name for each, names in found if key(each) == key(term) for name in names]
+
+
+def term_columns(spec: Any) -> dict[str, list[str]]:
+    """The design columns of each term."""
+    return {
+        each.name() if hasattr(each, "name") else str(each): list(spec.column_names[at])
+        for each, at in spec.term_slices.items()
+    }
 
 
 @dataclass
@@ -362,11 +366,18 @@ def _response(
 ) -> tuple[str, Any]:
     quoted = QUOTED.fullmatch(term)
     name = (quoted[2] or quoted[3]) if quoted else term
+    if as_given and (wrapped := re.fullmatch(r"C\(\s*(\w+)\s*\)", term)):
+        name = wrapped[1]
     if name in data.columns:
         column = _column(data, name)
         return name, column.array if as_given else as_floats(column, f"endog {name!r}")
     terms = _terms(f"0 + {term}", data, scope)
     design = _design(terms, np.ones(len(data), dtype=bool))
+    if [name[len(name.rpartition("[")[0]) :] for name in terms.names] == [
+        "[False]",
+        "[True]",
+    ]:
+        return term, design[:, 1]
     if design.shape[1] != 1 or terms.names[0].endswith("]") != term.endswith("]"):
         raise ValueError(f"The response {term!r} is not one numeric column.")
     return term, design[:, 0]

@@ -35,7 +35,7 @@ class GLMMResults(CompositeLikelihoodResults):
             False takes rows of the design, even if the model has a formula.
         offset, exposure : array_like, optional
             Those of the rows. For new rows they default to the columns of ``exog``
-            that bear the fit's own names, and otherwise to 0 and 1.
+            that ``from_formula`` was given by name, and otherwise to 0 and 1.
         which : {"mean", "linear"}
             ``"linear"`` gives the linear predictor at an effect of zero.
 
@@ -58,7 +58,7 @@ class GLMMResults(CompositeLikelihoodResults):
         if which == "mean":
             value, gradient, _ = self.model._marginal(self.params, design, shift)
         working = gradient[0][:, None] * (design @ self._coordinates.block)
-        known = design.shape[1] in self._at_edge
+        known = np.isnan(self.bse[design.shape[1]])
         return value, np.column_stack([working, gradient[1] * (not known)]), index
 
     def get_prediction(

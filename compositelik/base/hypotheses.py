@@ -479,7 +479,7 @@ class HypothesisResults(SandwichResults):
 
         estimate = values(self.params.copy())
         spread = np.sqrt(np.nan_to_num(self._working_cov.diagonal()).clip(0))
-        spread[self._at_edge] = 0
+        spread[self._blind.any(1) & np.isin(range(len(spread)), self._at_edge)] = 0
         gradient = np.zeros((len(estimate), len(spread)))
         for j in np.flatnonzero(spread).tolist():
             size = 1e-4 * spread[j]

@@ -22,6 +22,7 @@ from compositelik.likelihoods.margins import Margins
 from compositelik.likelihoods.responses import Responses
 from compositelik.structures.covariance import STRUCTURES
 from compositelik.structures.dependence import Tabulated
+from compositelik.structures.field import Field
 from compositelik.structures.spatial import SPATIAL
 
 ON_OCCASIONS = ("ar1", "toeplitz", "unstructured")
@@ -181,18 +182,18 @@ class LatentModel(CompositeLikelihoodModel):
         large, small, k = self._latent, other._latent, other._latent.n_own
         own = named_embedding(self, other, large.n_own, k)
         here, there = large.dependence, small.dependence
-        by_name = set(here.names) <= set(there.values(small.initial[k:]))
+        spatial = isinstance(here, Field) and isinstance(there, Field)
+        by_name = spatial or (type(here) is type(there) and here.names == there.names)
         same_order = np.array_equal(self._layout.cells, other._layout.cells)
         if own is None or not (by_name or isinstance(here, Tabulated)):
             return None
 
         def embed(x: Array) -> Array:
             if by_name:
-                values = there.values(x[k:])
-                if "smoothness" in here.names and "smoothness" not in there.names:
-                    shift = here.structure.exponential - there.structure.exponential
-                    values["smoothness"] += shift
-                return np.append(own(x[:k]), [values[name] for name in here.names])
+                rest = x[k:]
+                if isinstance(here, Field):
+                    rest = here.structure.embed(there.structure, rest)
+                return np.append(own(x[:k]), rest)
             members = large.layout.pairs.first, large.layout.pairs.second
             inner = members
             if not same_order:

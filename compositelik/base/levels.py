@@ -35,7 +35,15 @@ def code_levels(endog: Any) -> tuple[Any, dict[int, list[Any]]]:
     ):
         return endog, {}
     frame = pd.DataFrame(given)
-    coded = [_code_column(column, name) for name, column in frame.items()]
+    unnamed = isinstance(given, np.ndarray) or getattr(given, "name", 0) is None
+    names = {
+        j: f"y{j + 1}" if frame.shape[1] > 1 else "y"
+        for j in range(frame.shape[1] * unnamed)
+    }
+    coded = [
+        _code_column(column, name)
+        for name, column in frame.rename(columns=names).items()
+    ]
     values = np.array([each for each, _ in coded]).T.reshape(given.shape)
     declared = {j: labels for j, (_, labels) in enumerate(coded) if labels is not None}
     if isinstance(endog, pd.Series):

@@ -91,6 +91,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
     _row_options: ClassVar[tuple[str, ...]] = ()
     # Whether a formula's responses reach the constructor with their declared levels.
     _ordered_responses: ClassVar[bool] = False
+    _drops_constant: ClassVar[bool] = False
     _inadmissible: ClassVar[str] = (
         "a component a covariance matrix that is not positive definite"
     )

@@ -7,12 +7,12 @@ import pandas as pd
 
 from compositelik._types import Array
 from compositelik.base.prediction import PredictionResults, read_exog
-from compositelik.base.results import CompositeLikelihoodResults
+from compositelik.base.terms import OutcomesResults
 from compositelik.errors import UnavailableError, check_choice
 from compositelik.structures.domains import Between
 
 
-class OrdinalResults(CompositeLikelihoodResults):
+class OrdinalResults(OutcomesResults):
     """The results of ``PairwiseOrdinal``. Fitted values are the mean of the codes."""
 
     def _level_index(self) -> pd.Index:

@@ -8,7 +8,14 @@ import pandas as pd
 
 from compositelik._types import Array, Indices
 from compositelik.base.description import Description
-from compositelik.base.intake import Sample, as_container, as_floats, code_groups
+from compositelik.base.intake import (
+    Sample,
+    as_container,
+    as_floats,
+    as_table,
+    code_groups,
+    refuse_infinities,
+)
 from compositelik.components.pairs import Pairs, with_margins
 from compositelik.components.weights import check_weights
 from compositelik.errors import check_choice, check_count, listing
@@ -76,18 +83,50 @@ def repeated_sites(sites: Sites) -> Indices:
     return np.flatnonzero(np.append(same, False) | np.append(False, same))
 
 
+def coordinates(sample: Sample, axes: list[str], rows: Indices) -> Array:
+    return np.array([as_floats(sample.take(name, rows), name) for name in axes]).T
+
+
+def new_coordinates(frame: Any, coords: Any, axes: list[str]) -> Array:
+    """New places: as given, or from the columns of a frame. Columns match by name."""
+    names = [name.removeprefix("coords ") for name in axes]
+    if isinstance(coords, str) or (
+        isinstance(coords, list | tuple) and all(isinstance(c, str) for c in coords)
+    ):
+        names, coords = [coords] if isinstance(coords, str) else list(coords), None
+    table = frame if coords is None else as_container(coords)
+    if isinstance(table, pd.DataFrame) and set(names) <= set(map(str, table)):
+        table = table.rename(columns=str)[names]
+    elif coords is None:
+        raise ValueError(f"Give coords, or an exog with the columns {listing(names)}.")
+    values = as_table(table, "coords")[0]
+    if values.ndim == 1:
+        values = values[:, None] if len(axes) == 1 else values[None]
+    if values.shape[1] != len(axes):
+        raise ValueError(
+            f"coords must have {len(axes)} columns, not {values.shape[1]}."
+        )
+    refuse_infinities(values, "coords", names, None)
+    return values
+
+
 def read_field(
     sample: Sample, options: dict[str, Any], structure: SpatialStructure, repeats: bool
-) -> tuple[Indices, Field]:
-    """The observed rows in the order of their sites, and the field on those.
+) -> tuple[Indices, Field, pd.Index | None]:
+    """The observed rows in the order of their sites, the field, and its labels.
 
     ``repeats`` says whether two rows may be perfectly correlated.
     """
     cells, names = np.flatnonzero(~np.isnan(sample.endog)), options["axes"]
-    coords = np.array([as_floats(sample.take(name, cells), name) for name in names]).T
+    coords, labels = coordinates(sample, names, cells), None
     field: Indices = np.zeros(len(cells), dtype=np.intp)
     if "groups" in sample.all_extras:
-        field = code_groups(sample.take("groups", cells))[0]
+        field, found = code_groups(sample.take("groups", cells))
+        # Fields go by content, so that seeded steps do not depend on their labels.
+        marks = np.sin(pd.factorize(sample.endog[cells], sort=True)[0] + 1.0)
+        marks *= 2 + np.sin(pd.factorize(coords[:, 0], sort=True)[0])
+        slots = np.argsort(np.bincount(field, marks), kind="stable")
+        field, labels = np.argsort(slots)[field], pd.Index(found)[slots]
     sites = make_sites(coords, field, options["metric"])
     if structure.anisotropy and (sites.spherical or len(names) != 2):
         raise ValueError("anisotropy needs two Euclidean coordinates; project them.")
@@ -108,7 +147,12 @@ def read_field(
             "range cannot be identified: no field has observed responses at two "
             "different places. Check coords and groups."
         )
-    return cells[order], Field(sites, structure)
+    return cells[order], Field(sites, structure), labels
+
+
+def label_order(labels: pd.Index | None) -> Indices | None:
+    """Each field's place among the sorted labels."""
+    return None if labels is None else pd.factorize(labels, sort=True)[0]
 
 
 def nearby_pairs(

@@ -54,7 +54,7 @@ def read_exog(model: Any, exog: Any, transform: bool) -> tuple[Array, pd.Index |
     design = as_table(given, "exog")[0]
     if design.ndim == 1:
         design = design[:, None] if len(names) == 1 else design[None]
-    if design.shape[1] == len(names) + 1 and model._ordered_responses:
+    if design.shape[1] == len(names) + 1 and model._drops_constant:
         ones = np.flatnonzero((design == 1).all(0))  # the constant that the fit dropped
         design = np.delete(design, ones, axis=1) if len(ones) == 1 else design
     if design.shape[1] != len(names):

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,6 @@ class CompositeLikelihoodResults(BayesResults):
         The estimator of J in use, and its options.
     nobs, n_units : int
         The numbers of observations and of independent units.
-    df_resid_inference : float
-        The degrees of freedom of t intervals and tests.
     """
 
     scale = 1.0
@@ -118,9 +117,11 @@ class CompositeLikelihoodResults(BayesResults):
             advice = "Raise maxiter."
             if fit.iterations < self.mle_settings["maxiter"]:
                 advice = "It ran against the edge of the domain: try other components."
+            if self._alerts:  # which name a cause
+                advice = ""
             self._alert(
                 f"The fit did not converge in {fit.iterations} iterations, so these "
-                f"estimates are not a maximum. {advice}",
+                f"estimates are not a maximum. {advice}".strip(),
                 ConvergenceWarning if warn_convergence else None,
             )
         idle = fit.objective.idle(fit.x)
@@ -138,6 +139,28 @@ class CompositeLikelihoodResults(BayesResults):
             self._alert(f"{where}. {result}", BoundaryWarning)
         for alert in fit.objective.alerts(fit.x):
             self._alert(alert, BoundaryWarning)
+        if not (default_cov and fit.objective.defers_errors):
+            self._estimate_errors(default_cov)
+
+    def _deferred(self, name: str) -> Any:
+        self._estimate_errors(default_cov=True)
+        return vars(self)[name]
+
+    @cached_property
+    def _blind(self) -> Array:  # type: ignore[override]
+        return self._deferred("_blind")
+
+    @cached_property
+    def _withheld(self) -> bool:  # type: ignore[override]
+        return self._deferred("_withheld")
+
+    @cached_property
+    def df_resid_inference(self) -> float:  # type: ignore[override]
+        """The degrees of freedom of t intervals and tests."""
+        return self._deferred("df_resid_inference")
+
+    def _estimate_errors(self, default_cov: bool) -> None:
+        names, fit = self.model.param_names, self._maximum
         self._blind = np.zeros((len(names), len(fit.held)))
         self._blind[fit.held, range(len(fit.held))] = 1
         self._withheld, self.df_resid_inference = False, max(self.n_units - 1, 1)
@@ -163,17 +186,27 @@ class CompositeLikelihoodResults(BayesResults):
             self._alert(alert, StandardErrorWarning)
         if estimate.blind is not None and estimate.blind.size:
             self._blind = np.hstack([self._blind, estimate.blind])
+            exact = "model" if fit.objective.exact_moments else "simulation"
             lost = np.flatnonzero(self._blind_rows(self._natural_rows()))
             self._alert(
                 f"Standard errors of {listing(names[i] for i in lost)} are withheld: a "
                 "single unit determines them, so comparing units cannot measure their "
-                "variance. cov_type='model' gives them under the model's assumptions.",
+                f"variance. cov_type={exact!r} gives them if the whole model holds.",
                 StandardErrorWarning,
             )
+        doubts = fit.objective.doubts(
+            fit.x, lambda: (self._wald_intervals(0.05)[:, 1], self.bse)
+        )
+        for doubt, warns in doubts.items():
+            if warns:
+                self._alert(doubt, BoundaryWarning)
+            else:
+                self._notes.append(doubt)
         by_unit = self.cov_type in ("cluster", "jackknife", "bootstrap")
         units = estimate.df + 1 if by_unit else self.n_units
+        trusts_model = default_cov and self.cov_type == "model"
         if (
-            by_unit or (default_cov and self.cov_type == "model")
+            by_unit or (trusts_model and not fit.objective.lone_is_calibrated)
         ) and units < FEW_UNITS:
             self._alert(
                 f"There are too few independent units ({units:g}): with fewer than "

@@ -11,6 +11,9 @@ from compositelik._types import Indices
 from compositelik.base.intake import PANDAS, as_container, check_alignment, take_rows
 from compositelik.errors import listing
 
+# The key in a Series' attrs that says that it was given as the name of a column.
+COLUMN = "compositelik_column"
+
 
 def subset_rows(frame: pd.DataFrame, subset: Any) -> Indices:
     chosen = subset.to_numpy() if hasattr(subset, "to_pandas") else subset
@@ -30,7 +33,9 @@ def row_values(option: str, given: Any, frame: pd.DataFrame) -> Any:
     """Columns by name, or values checked against the frame's rows."""
     if isinstance(given, str):
         if given in frame.columns:
-            return frame[given]
+            column = frame[given].copy(deep=False)
+            column.attrs = {COLUMN: given}
+            return column
         if given in frame.index.names:
             return pd.Series(frame.index.get_level_values(given), frame.index)
         raise ValueError(

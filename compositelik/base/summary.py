@@ -18,7 +18,7 @@ def _header(results: Any, yname: str | None, title: str | None) -> Table:
     left |= model._description.facts | {"Covariance Type": results.cov_type}
     right = {
         "No. Observations": str(results.nobs),
-        "Independent units": str(results.n_units),
+        "Independent units": model._description.units or str(results.n_units),
         "Composite log-lik.": f"{results.llf:.3f}",
     }
     if np.isnan(results.llf):
@@ -102,8 +102,9 @@ def summarize(
             f"xname must hold {len(all_names)} names, for {listing(all_names)}."
         )
     names = list(map(str, all_names if xname is None else xname))[:MOST_ROWS]
+    withheld = results._withheld  # first, since errors that were deferred bring notes
     notes = [f"Warning: {alert}" for alert in results._alerts] + results._notes
-    if results._interval_scales and not results._withheld:
+    if results._interval_scales and not withheld:
         notes.append(
             (f"Intervals use t({results._df:g}). " if results.use_t else "")
             + "Those of variances and correlations stay inside their domain, and the "

@@ -197,6 +197,11 @@ def summary_col(results: Any, **options: Any) -> Summary:
     -------
     Summary
     """
+    fits = results if isinstance(results, list) else [results]
+    names = [each.model.endog_names for each in fits]
+    if any(isinstance(each, list) for each in names):
+        short = [each if isinstance(each, str) else f"{each[0]}, ..." for each in names]
+        options = {"model_names": short, **options}
     plain = summary2.summary_col(results, **{"float_format": _Significant(), **options})
     frame = plain.tables[0]
     rows = [list(map(str, row)) for row in frame.itertuples()]

@@ -186,7 +186,7 @@ class SandwichResults(LikelihoodModelResults):
                 # The log of an estimate is low.
                 if isinstance(scale, domains.Positive | domains.ClosedScale):
                     variance = np.nan_to_num(self.bse[i]) ** 2
-                    bias[i] -= variance / (2 * scale.slope(self.params[i]))
+                    bias[i] -= variance and variance / (2 * scale.slope(self.params[i]))
         # A first-order correction cannot be trusted beyond about one error.
         limit = 1.5 * np.nan_to_num(self.bse)
         return np.clip(bias, -limit, limit)

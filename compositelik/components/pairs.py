@@ -61,6 +61,18 @@ def with_margins(pairs: Pairs, n: int) -> Pairs:
     return replace(pairs, margin=alone, margin_weight=np.ones(len(alone)))
 
 
+def both_ways(pairs: Pairs) -> Pairs:
+    """Each member of equally weighted pairs given the other."""
+    members = np.concatenate([pairs.first, pairs.second])
+    return Pairs(
+        pairs.first,
+        pairs.second,
+        np.full(len(pairs.first), 2.0),
+        np.append(pairs.margin, members),
+        np.append(pairs.margin_weight, -np.ones(len(members))),
+    )
+
+
 def markov_pairs(sizes: Indices) -> Pairs:
     """The full likelihood of Markov chains: adjacent pairs less inner margins."""
     pairs = lagged_pairs(np.arange(sizes.sum()), sizes, 1, None)

@@ -4,6 +4,7 @@ import numbers
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from compositelik._types import Array, Indices
 from compositelik.errors import check_choice
@@ -44,6 +45,25 @@ def check_weights(weights: Any, shape: tuple[int, ...], meaning: str) -> Array |
     if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
         raise ValueError("weights must be finite, not negative, and not all zero.")
     return values
+
+
+def outcome_weights(weights: Any, outcomes: list[str], components: str) -> Array | None:
+    """The user's weight for each pair of outcomes, as a symmetric matrix."""
+    if isinstance(weights, pd.DataFrame):
+        weights = weights.rename(index=str, columns=str).reindex(
+            outcomes, columns=outcomes
+        )
+    q = len(outcomes)
+    values = check_weights(weights, (q, q), "one for each pair of outcomes")
+    if values is None:
+        return None
+    if not components.startswith("pairwise"):
+        raise ValueError(
+            f"weights for pairs do not apply to {components!r} components."
+        )
+    if not np.allclose(values, values.T, atol=0):
+        raise ValueError("weights must be a symmetric matrix: a pair is unordered.")
+    return (values + values.T) / 2 * (1 - np.eye(q))
 
 
 def check_margin_weight(value: Any, components: str, partners: float) -> float:

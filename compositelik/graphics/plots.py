@@ -194,7 +194,11 @@ def plot_diagnostics(results: Any, *, fig: Any = None) -> Any:
     quantiles.axline((0, 0), slope=1, color="0.5", linewidth=0.8)
     quantiles.set(xlabel="Normal quantile", ylabel="Standardised residual")
     objective = results.model._objective
-    if objective.series_sizes is None:
+    in_time = hasattr(objective, "innovation_correlations")
+    if not in_time and objective.n_units < 2:
+        last.hist(residuals, bins=30)
+        last.set(xlabel="Standardised residual", ylabel="Count")
+    elif not in_time:
         influence = results.unit_influence()
         last.vlines(np.arange(len(influence)), 0, influence)
         last.set(xlabel="Independent unit", ylabel="Share of the score's variance")

@@ -5,8 +5,7 @@ import numpy as np
 from compositelik._types import Array
 from compositelik.errors import UnavailableError
 from compositelik.inference.optimize import Maximum
-from compositelik.likelihoods.function import Dependence, FunctionObjective, Functions
-from compositelik.likelihoods.objective import Derivatives, as_dense
+from compositelik.likelihoods.objective import Derivatives, Objective, as_dense
 
 SURFACES = ("curvature", "magnitude", "vertical", "cholesky", "spectral", "none")
 
@@ -59,11 +58,57 @@ class AdjustedLoglike:
 
     def maximum(self, fit: Maximum) -> Maximum:
         """The fit as the maximum of this function, to be profiled like any other."""
-        values = Functions(lambda x: np.array([self(x) - self.peak]))
-        objective = FunctionObjective(
-            values, fit.x, fit.objective.domains, Dependence(np.zeros(1, int))
+        return Maximum(_Surface(self, fit), fit.x, fit.constraints)
+
+
+class _Surface(Objective):
+    """A vertically or horizontally adjusted likelihood, less its peak."""
+
+    def __init__(self, adjusted: AdjustedLoglike, fit: Maximum) -> None:
+        self.adjusted, self.inner, back = adjusted, fit.objective, adjusted.back
+        self.domains, self.mass = self.inner.domains, self.inner.mass
+        self.naive, self.curvature = (
+            back.T @ each @ back for each in (adjusted.sensitivity, adjusted.godambe)
         )
-        # The vertical adjustment has no second derivative at its centre.
-        hessian = -self.back.T @ self.godambe @ self.back
-        centre = Derivatives(0.0, np.zeros(len(fit.x)), hessian)
-        return Maximum(objective, fit.x, fit.constraints, found=centre)
+
+    def start(self) -> Array:
+        return self.adjusted.centre
+
+    def value(self, x: Array) -> float:
+        return self.adjusted(x) - self.adjusted.peak
+
+    def derivatives(self, x: Array) -> Derivatives | None:
+        own, step = self.adjusted, x - self.adjusted.centre
+        vertical = own.adjustment == "vertical"
+        turn = np.eye(len(x)) if vertical else own.stretch @ own.back
+        inside = self.inner.is_admissible(x)
+        if not (inside and (found := self.inner.derivatives(own.centre + turn @ step))):
+            return None
+        gain, score, hessian = (
+            found.value - own.peak,
+            found.score,
+            as_dense(found.hessian),
+        )
+        if not vertical:
+            return Derivatives(gain, score @ turn, turn.T @ hessian @ turn)
+        pull = self.naive @ step
+        if not (size := step @ pull):  # the centre, where there is no second derivative
+            return Derivatives(0.0, step, -self.curvature)
+        ratio = step @ self.curvature @ step / size
+        slope = 2 * (self.curvature @ step - ratio * pull) / size
+        cross = np.outer(slope, score - 2 * gain * pull / size)
+        bend = 2 * gain * (self.curvature - ratio * self.naive) / size
+        return Derivatives(
+            ratio * gain,
+            ratio * score + gain * slope,
+            ratio * hessian + cross + cross.T + bend,
+        )
+
+    def sensitivity(self, x: Array) -> Array:
+        return self.curvature
+
+    def contributions(self, x: Array) -> Array:
+        return np.array([self.value(x)])
+
+    def scores(self, x: Array) -> list[Array]:
+        raise UnavailableError("An adjusted likelihood has no components.")

@@ -55,7 +55,8 @@ def _simulated_moments(
     H is the covariance of the composite score with the full one. Taken so, the
     efficiency is a squared correlation: at most one, and precise when it is high.
     """
-    objective.full()
+    if not objective.full().in_domain(law):
+        raise UnavailableError("The full likelihood needs a correlation of at least 0.")
     rng = np.random.default_rng(0)
     own: list[Array] = []
     full: list[Array] = []

@@ -32,7 +32,7 @@ def wald_interval(
         limits = scale.inverse(scale.link(point) + reach / slope[..., None])
     inside = np.array([scale.lower, scale.upper])
     if not isinstance(scale, Closed):
-        inside = np.nextafter(inside, inside[::-1])
+        inside = np.where(np.isinf(inside), inside, np.nextafter(inside, inside[::-1]))
     return np.where(np.asarray(error)[..., None] == 0, point, np.clip(limits, *inside))
 
 

@@ -44,20 +44,18 @@ class Maximum:
     at_edge: list[int] = field(default_factory=list)
     found: Derivatives | None = None
 
-    @property
+    @cached_property
     def derivatives(self) -> Derivatives:
-        if self.found is None:
-            self.found = self.objective.derivatives(self.x)
-        assert self.found is not None
-        return self.found
+        found = self.found = self.found or self.objective.derivatives(self.x)
+        assert found is not None
+        if self.held != self.at_edge:
+            # With a score left over, the observed curvature may not even be negative.
+            return found._replace(hessian=-self.objective.sensitivity(self.x))
+        return found
 
     @cached_property
     def value(self) -> float:
         return self.found.value if self.found else self.objective.value(self.x)
-
-    def _free_of(self, indices: list[int]) -> Array | None:
-        held = self.constraints.holding(self.x, indices)
-        return held.basis(self.derivatives.hessian.diagonal()) if len(held) else None
 
     @cached_property
     def held(self) -> list[int]:
@@ -69,19 +67,18 @@ class Maximum:
         objective = self.objective
         if not (self.at_edge and objective.smooth_at_zero) or objective.idle(self.x):
             return self.at_edge
-        firm = [
+        return [
             i
             for i in self.at_edge
             if not isinstance(domain := objective.domains[i], Closed)
             or (self.x[i] and type(domain) is not Closed)
         ]
-        regular = try_solver(-self.derivatives.hessian, self._free_of(firm))
-        return firm if regular else self.at_edge
 
     @cached_property
     def basis(self) -> Array | None:
         """The directions in which the estimate was free to move."""
-        return self._free_of(self.held) if self.at_edge or self.constraints else None
+        held = self.constraints.holding(self.x, self.held)
+        return held.basis(self.derivatives.hessian.diagonal()) if len(held) else None
 
     @cached_property
     def bread(self) -> Solver:
@@ -93,6 +90,11 @@ class Maximum:
                 "not determine every parameter, or this is not a maximum."
             )
         return solver
+
+    def influence_scaler(self, factors: Array) -> Array:
+        """The matrix that turns scores so that each error grows by its factor."""
+        hessian = as_dense(self.derivatives.hessian)
+        return np.eye(len(factors)) - self.bread.solve(np.diag(factors - 1)) @ hessian
 
 
 def maximize(

@@ -191,7 +191,13 @@ def _calibrated(
         tails = np.mean(observed[used] / expected[used]) if used.any() else 1.0
         return rest * share * max(float(tails), n / (n - 1))
 
-    source = _scaled(plain.source, own)
+    def scaled(blocks: ScoreBlocks, factors: Array) -> ScoreBlocks:
+        if objective.orthogonal or p > DENSE_LIMIT or not np.ptp(factors):
+            return _scaled(blocks, factors)
+        turn = fit.influence_scaler(np.sqrt(factors))
+        return lambda: (block @ turn for block in blocks())
+
+    source = scaled(plain.source, own)
     description = plain.description + ", calibrated for their number"
     if model is not None:
         parts = [plain.source, model]
@@ -202,7 +208,7 @@ def _calibrated(
             for part in parts
         ]
         source = partial(
-            _chained, [_scaled(parts[0], own), _scaled(parts[1], borrowed(*sizes))]
+            _chained, [scaled(parts[0], own), scaled(parts[1], borrowed(*sizes))]
         )
         description += (
             f" with a {share:.0%} share of the model's J for variances and correlations"
@@ -247,11 +253,21 @@ def innovation(fit: Maximum, *, use_correction: bool = True) -> Variability:
 
 
 def long_run(
-    fit: Maximum, *, maxlags: int | None = None, terms: int | None = None
+    fit: Maximum,
+    *,
+    maxlags: int | None = None,
+    terms: int | None = None,
+    bandwidth: float | None = None,
 ) -> Variability:
-    if (coords := fit.objective.coords) is not None:
-        if maxlags is not None:
-            raise ValueError("maxlags is for series; in space, give terms.")
+    objective, coords = fit.objective, fit.objective.coords
+    if maxlags is not None and (coords is not None or objective.has_window):
+        raise ValueError("maxlags is for series; in space, give bandwidth or terms.")
+    if bandwidth is not None and terms is not None:
+        raise ValueError("Give bandwidth (windows) or terms (cosines), not both.")
+    if bandwidth is not None or (objective.has_window and terms is None):
+        matrix, df, description = objective.window_variability(fit.x, bandwidth)
+        return Variability(_root(matrix), df, description)
+    if coords is not None:
         wanted = max(int(np.sqrt(len(coords)) / 2), 2) if terms is None else terms
         waves = hac.spatial_cosines(coords, check_count("terms", wanted))
         used, parts = waves.shape[1], waves.T @ fit.objective.ordered_scores(fit.x)
@@ -298,7 +314,8 @@ def _allow_for_plug_in(fit: Maximum, plain: Variability) -> Variability:
     calibrated = replace(plain, recenter=True)
     if not (np.abs(bias) > 0.03 * errors)[k:].any():
         return calibrated
-    here, slopes = objective.mean_variances(x, x), np.zeros((k, len(x)))
+    here = objective.mean_variances(x, x)
+    slopes = np.zeros((len(here), len(x)))
     for i in k + np.flatnonzero(errors[k:]):
         domain, moved = objective.domains[i], x.copy()
         step = min(errors[i] / domain.slope(x[i]), 1.0) / 4
@@ -310,7 +327,7 @@ def _allow_for_plug_in(fit: Maximum, plain: Variability) -> Variability:
                 break
     spread = np.einsum("ij,jk,ik->i", slopes, cov, slopes)
     shortfall = -slopes @ np.clip(bias, -1.5 * errors, 1.5 * errors)
-    influence[:k] *= np.sqrt(
+    influence[: len(here)] *= np.sqrt(
         (1 + shortfall.clip(0, 3)) * (1 + 1.2 * spread.clip(0, 3))
     )[:, None]
     return replace(
@@ -320,7 +337,7 @@ def _allow_for_plug_in(fit: Maximum, plain: Variability) -> Variability:
     )
 
 
-def _monte_carlo_note(repetitions: int) -> str:
+def _monte_carlo_note(repetitions: float) -> str:
     error = 1 / np.sqrt(2 * repetitions)
     return f"The Monte Carlo error of each standard error is about {error:.1%}."
 
@@ -338,14 +355,23 @@ def simulation(
     n = check_count("repetitions", wanted, 2)
     objective.law(fit.x)
     task = partial(objective.simulated_scores, fit.x)
-    scores = np.vstack(
-        replicate_batches(task, n, objective.batch, rng, n_jobs, "Simulating scores")
+    batches = replicate_batches(
+        task, n, objective.batch, rng, n_jobs, "Simulating scores"
     )
+    scores, worth = np.vstack(batches), float(n)
+    if objective.condenses_scores:
+        # Each draw tells far more than one score would; the batches show how much.
+        whole = batches[: n // objective.batch]
+        parts = np.array([(fit.bread.solve(b.T) ** 2).sum(1) for b in whole])
+        if len(whole) > 1 and parts.any():
+            used = parts[:, parts.mean(0) > 0]
+            noise = (used.var(0, ddof=1) / used.mean(0) ** 2).max() / len(whole)
+            worth = max(2 / max(noise, 1e-6), n)
     plain = Variability(
         [scores / np.sqrt(n)].copy,
-        min(_model_df(fit), n),
+        min(_model_df(fit), round(worth)),
         f"the scores of {n:,} data sets simulated from the fitted model",
-        notes=[_monte_carlo_note(n)],
+        notes=[_monte_carlo_note(worth)],
     )
     return _allow_for_plug_in(fit, plain) if calibrate else plain
 
@@ -380,6 +406,8 @@ def bootstrap(
     fit: Maximum, *, repetitions: int = 500, rng: Seed = 0, n_jobs: int | None = None
 ) -> Variability:
     n, objective = check_count("repetitions", repetitions, 2), fit.objective
+    if objective.is_crossed:
+        raise UnavailableError("Crossed groups cannot be resampled one by one.")
     units = has_many_units(objective) or objective.series_sizes is None
     df = _need_units(fit) - 1 if units else _model_df(fit)
     refits = replicate(

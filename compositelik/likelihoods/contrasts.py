@@ -62,6 +62,8 @@ class ContrastObjective(Objective):
         Whether the correlation stands before the variance.
     """
 
+    orthogonal = True
+
     def __init__(
         self,
         data: Array,

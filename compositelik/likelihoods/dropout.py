@@ -81,6 +81,8 @@ class DropoutPairs(Objective):
     the differences between consecutive inverse probabilities.
     """
 
+    orthogonal = True
+
     def __init__(
         self, pairs: OutcomePairs, probability: Array, fitted_scores: Array
     ) -> None:

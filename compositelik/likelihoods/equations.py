@@ -38,6 +38,8 @@ class WeightedEquations(Objective):
     -B. It is used for the observed one too, which cancelling weights make noisy.
     """
 
+    orthogonal = True
+
     def __init__(
         self, pilot: Objective, x: Array, parts: list[Objective], source: Indices
     ) -> None:

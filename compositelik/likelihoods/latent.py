@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import linalg, sparse
 
 from compositelik._linalg import chunks, gram_roots
 from compositelik._types import Array, Indices
@@ -23,44 +23,44 @@ from compositelik.likelihoods.latent_pairs import (
 from compositelik.likelihoods.leverage import enlarge_scores, whitener, worth
 from compositelik.likelihoods.objective import Deletions, Objective, ScoreBlocks
 from compositelik.likelihoods.responses import Counts, Responses
+from compositelik.likelihoods.structured import Structured
 from compositelik.structures.dependence import Serial
 from compositelik.structures.domains import (
     Arcsine,
+    Autocorrelation,
     Between,
     Closed,
     Domain,
     curve_length,
 )
-from compositelik.structures.field import Field
 
 
-class LatentObjective(LatentPairs):
+class LatentObjective(LatentPairs, Structured):
     """The pairwise likelihood of ``PairwiseOrdinal`` and ``PairwiseGLMM``."""
 
     exact_moments = False
-    start_compares_peaks = False
     lone_cov_type = "simulation"
-    lone_is_calibrated = smooth_at_zero = True
 
     def __init__(self, responses: Responses, layout: Arrangement, start: Array) -> None:
         super().__init__(responses, layout, start)
         self.has_variance = isinstance(responses, Counts)
         self.is_crossed = bool(layout.crossings)
+        # Beside a variance, an exchangeable rho adds an effect for each observation.
+        self.one_effect = (
+            self.dependence.one_effect and len(self.domains) == self.n_coef + 1
+        )
         if layout.by_observation:
             self.series_sizes = layout.sizes
-        if isinstance(self.dependence, Field):
-            self.coords = self.dependence.sites.searchable
+        self.place_in_space()
         self.repetitions = 400 if len(self.first) <= 100_000 else 100
         self.batch = int(np.clip(2_000_000 // self.n_obs, 1, 400))
 
-    def idle(self, x: Array) -> list[int]:
-        if self.has_variance and not x[self.n_coef]:
-            return list(range(self.n_own, len(x)))
-        return [self.n_own + i for i in self.dependence.idle(x[self.n_own :])]
-
     def rivals(self, x: Array) -> list[Array]:
         """An empty cell lets the likelihood creep up until a correlation is one."""
-        curvature, points = -self.point(x).derivatives.hessian.diagonal(), []
+        curvature, points = (
+            -self.point(x).derivatives.hessian.diagonal(),
+            super().rivals(x),
+        )
         for i, domain in self.bounded:
             gap = 1 - abs(x[i])
             flat = curvature[i] * gap**2 < 1e-4 * self.weight.mean()
@@ -68,6 +68,15 @@ class LatentObjective(LatentPairs):
                 points.append(x.copy())
                 points[-1][i] = np.sign(x[i]) * (1 - domain.margin / 2)
         return points
+
+    def check_identified(self, constraints: Array) -> None:
+        domain = self.domains[-1]
+        if isinstance(domain, Autocorrelation) and not 0.05 < domain.typical < 1e4:
+            raise ValueError(
+                f"The typical gap in time is {domain.typical:.3g} steps, so the "
+                "correlation over one step is too near 0 or 1 to be represented. "
+                "Set time_step to about the typical gap."
+            )
 
     def alerts(self, x: Array) -> list[str]:
         rest, found = x[self.n_own :], []
@@ -81,10 +90,7 @@ class LatentObjective(LatentPairs):
                 f"Empty cells drive {listing(names[extreme].tolist())} to its bound: "
                 "some combination of levels never occurs in a pair. Merge rare levels."
             )
-        return found + self.dependence.alerts(rest)
-
-    def remarks(self, x: Array) -> list[str]:
-        return self.dependence.remarks(x[self.n_own :])
+        return found + super().alerts(x)
 
     def interval_scale(self, x: Array, i: int, error: float) -> Domain:
         if isinstance(self.dependence, Serial) and i == self.n_own:
@@ -97,12 +103,6 @@ class LatentObjective(LatentPairs):
 
     def standardized_residuals(self, x: Array) -> Array:
         return self.responses.standardized(x)
-
-    def class_labels(self) -> list[str]:
-        raise UnavailableError(
-            "Weights by class need exact moments of the score, which this model lacks. "
-            "Give weights as an array."
-        )
 
     def ordered_scores(self, x: Array) -> Array:
         if self.is_crossed:
@@ -170,7 +170,14 @@ class LatentObjective(LatentPairs):
         rows = sparse.csr_array(sparse.diags_array(np.sqrt(info)) @ design)
         enlarged = scores * n / (n - 1)
         # A unit that moves a variance much also holds much of its curvature.
-        enlarged[:, self.n_coef :] *= 1 + 3 / n
+        hessian = dense(self.point(x).derivatives.hessian)
+        try:
+            frame = whitener(-hessian, basis)
+        except UnavailableError:  # away from the maximum, as in a score test
+            hessian = -self.sensitivity(x)
+            frame = whitener(-hessian, basis)
+        rest = slice(self.n_coef, None)
+        enlarged -= 3 / n * (enlarged @ frame @ frame[rest].T) @ hessian[rest]
         counts = (worth(np.bincount(level, degree)),) * 2
         if basis is not None:  # the directions of the means that are left free
             outside = directions - basis @ np.linalg.lstsq(basis, directions)[0]
@@ -190,12 +197,17 @@ class LatentObjective(LatentPairs):
         def matrices(units: Indices) -> Array:
             return np.array([dense((r := small[members[i]]).T @ r) for i in units])
 
-        found = enlarge_scores(
-            scores @ directions, dense(small.T @ small), None, traces, matrices
+        # The leverage is rough. Acting on estimates in units of their errors, it cannot
+        # carry a vague direction's error into a precise one.
+        total = dense(small.T @ small)
+        values, axes = linalg.eigh(-directions.T @ hessian @ directions, total)
+        root = axes * np.sqrt(np.abs(values)) @ axes.T
+        read = frame @ frame.T @ np.linalg.pinv(directions).T @ total @ root @ total
+        found = enlarge_scores(scores @ read, total, None, traces, matrices)
+        extra = next(iter(found.scores())) - enlarged @ read
+        enlarged -= (
+            np.linalg.solve(total @ root @ total, extra.T).T @ directions.T @ hessian
         )
-        push = directions.T @ self.point(x).derivatives.hessian
-        extra = next(iter(found.scores())) - enlarged @ directions
-        enlarged += extra @ np.linalg.solve(push @ directions, push)
         return Deletions(
             lambda: [enlarged], directions @ found.blind, (found.worth[0], counts[1])
         )
@@ -221,8 +233,6 @@ class LatentObjective(LatentPairs):
         return found
 
     def repeated(self, counts: Indices) -> Objective:
-        if self.is_crossed:
-            raise UnavailableError("Crossed groups cannot be resampled one by one.")
         pairs, times = self.layout.pairs, counts[self.layout.unit]
         weight = self.weight * times[self.first]
         kept, m = weight > 0, len(pairs.first)
@@ -237,10 +247,6 @@ class LatentObjective(LatentPairs):
         return type(self)(
             self.responses, replace(self.layout, pairs=fewer), self.initial
         )
-
-    def law(self, x: Array) -> Array:
-        self.dependence.check_law(x[self.n_own :])
-        return x
 
     def variability_blocks(self, x: Array) -> ScoreBlocks:
         raise UnavailableError(
@@ -311,21 +317,21 @@ class LatentObjective(LatentPairs):
         return total
 
     def joint_seconds(self) -> float:
-        if not self.dependence.one_effect:
+        if not self.one_effect:
             return 0.0
         count = max(2000, 100 * len(self.domains)) / self.n_units + 1
         return count * (5e-3 + 3e-6 * len(self.first) + self.full_seconds() / 6)
 
     def full_seconds(self) -> float:
         cost = rough_seconds(self.n_obs, self.n_units, len(self.domains))
-        return cost * self.dependence.one_effect
+        return cost * self.one_effect
 
     def full(self) -> Objective:
-        if not self.dependence.one_effect:
+        if not self.one_effect:
             raise UnavailableError(
                 "The full likelihood is an integral over up to "
                 f"{self.dependence.dimension(self.layout.sizes):,} correlated latent "
-                "variables at once, which is out of reach."
+                "variables at once; the MLE is computed only where there is one."
             )
         design, constant = self.responses.linear
         domains, start = self.responses.domains, self.initial.copy()

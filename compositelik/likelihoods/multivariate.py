@@ -50,6 +50,8 @@ class MultivariateObjective(Objective):
     structure of the full model; ``independent`` keeps only its variances.
     """
 
+    orthogonal = True
+
     def __init__(
         self,
         y: Array,

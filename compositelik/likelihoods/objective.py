@@ -11,6 +11,7 @@ import numpy as np
 from compositelik._types import Array, Indices
 from compositelik.errors import UnavailableError, check_memory
 from compositelik.likelihoods.gaussian import GaussianForms
+from compositelik.likelihoods.window import window_estimate
 from compositelik.structures.domains import REAL, Domain
 
 # Above this many parameters, no parameters-by-parameters matrix is formed unasked.
@@ -136,11 +137,19 @@ class Objective(ABC):
         Whether ``start`` has seen the ``rivals`` of the free objective.
     smooth_at_zero : bool
         Whether a variance or a share that reaches its bound keeps a standard error.
+    orthogonal : bool
+        Whether H, in expectation, keeps the coefficients apart from the rest.
     exact_moments : bool
         Whether H, J and the full information are exact. Otherwise the efficiency
         comes from simulation.
     is_crossed : bool
         Whether groupings cross, so that ``crossed_scores`` replace those of units.
+    has_window : bool
+        Whether the spatial HAC estimate is ``window_variability`` by default.
+    defers_errors : bool
+        Whether the default J is so costly that it waits until it is needed.
+    condenses_scores : bool
+        Whether ``simulated_scores`` gives, not scores, rows of equal outer products.
     repetitions, batch : int
         The default number of data sets for a simulated J, and how many are drawn
         at a time.
@@ -157,9 +166,9 @@ class Objective(ABC):
     lone_is_calibrated = False
     start_is_exact = False
     start_compares_peaks = True
-    smooth_at_zero = False
+    smooth_at_zero = orthogonal = False
     exact_moments = True
-    is_crossed = False
+    is_crossed = has_window = defers_errors = condenses_scores = False
     repetitions = 1000
     batch = 25
 
@@ -225,6 +234,14 @@ class Objective(ABC):
         """The scores of the times of each series in order, or of the places."""
         return np.vstack(list(self.scores(x)))
 
+    def window_variability(
+        self, x: Array, bandwidth: float | None
+    ) -> tuple[Array, float, str]:
+        """J from the scores of nearby sites, its degrees of freedom, and its name."""
+        if self.coords is None:
+            raise UnavailableError("The data have no coordinates.")
+        return window_estimate(self.coords, self.ordered_scores(x), bandwidth)
+
     def unit_scores(self, x: Array) -> Iterable[Array]:
         if self.series_sizes is None:
             return self.scores(x)
@@ -250,7 +267,9 @@ class Objective(ABC):
         self, x: Array, basis: Array | None, corrected: bool
     ) -> Array:
         """J from the score's martingale increments."""
-        raise UnavailableError("The data are not a time series.")
+        raise UnavailableError(
+            "Only PairwiseAR1 has innovations; use another cov_type."
+        )
 
     def informative_pairs(self, x: Array) -> float:
         """How many equally telling pairs the dependence is estimated from."""
@@ -262,7 +281,9 @@ class Objective(ABC):
 
     def resampled_innovations(self, x: Array, rng: np.random.Generator) -> "Objective":
         """A series rebuilt from its innovations, drawn with replacement."""
-        raise UnavailableError("This model's innovations cannot be resampled.")
+        raise UnavailableError(
+            "There are too few independent units to resample; use 'simulation'."
+        )
 
     def interval_scale(self, x: Array, i: int, error: float) -> Domain:
         """The scale on which the estimate of parameter ``i`` is nearly normal."""
@@ -284,6 +305,12 @@ class Objective(ABC):
     def alerts(self, x: Array) -> list[str]:
         """What makes the estimate ``x`` doubtful enough for a warning."""
         return []
+
+    def doubts(
+        self, x: Array, limits: Callable[[], tuple[Array, Array]]
+    ) -> dict[str, bool]:
+        """Notes, and whether each warns, given the upper 95% limits and the errors."""
+        return {}
 
     def remarks(self, x: Array) -> list[str]:
         """What the reader of a summary should know about the fit at ``x``."""
@@ -326,7 +353,7 @@ class Objective(ABC):
         return self.bias(x, basis)
 
     def mean_variances(self, x: Array, law: Array) -> Array:
-        """Roughly, and up to factors, each coefficient's variance if ``law`` holds."""
+        """Roughly, up to factors, the leading estimates' variances under ``law``."""
         raise UnavailableError("This model has no calibration for its J.")
 
     def variability(self, x: Array) -> Array:

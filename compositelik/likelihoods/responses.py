@@ -21,7 +21,7 @@ from compositelik.densities.latent import latent_pairs
 from compositelik.densities.rectangle import interval, rectangle
 from compositelik.structures.domains import REAL, ClosedScale, Domain
 
-LATENT_VARIANCE = ClosedScale(0.0, 1000.0, shift=0.1)
+LATENT_VARIANCE = ClosedScale(0.0, 1e4, shift=0.1)
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,10 @@ from compositelik.base.questionnaire import (
     find_columns,
     read_items,
 )
-from compositelik.components.weights import is_default
+from compositelik.components.weights import is_default, outcome_weights
 from compositelik.errors import UnavailableError, listing
 from compositelik.likelihoods.factor import FactorObjective
 from compositelik.likelihoods.item_pairs import ItemPairs
-from compositelik.models.mvn import _pair_weights
 from compositelik.structures.factor import FactorStructure
 
 
@@ -134,7 +133,7 @@ class PairwiseFactor(CompositeLikelihoodModel):
                 "weights='optimal' needs the exact J, which item pairs do not have. "
                 "Use 'adaptive', 'equal' or a matrix."
             )
-        given = _pair_weights(options["weights"], names, "pairwise")
+        given = outcome_weights(options["weights"], names, "pairwise")
         adaptive = is_default(options["weights"]) and not seen[rows].all()
         data = ItemPairs(
             questionnaire.items,

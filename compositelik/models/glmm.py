@@ -12,10 +12,13 @@ from compositelik.base.arrange import Arranger
 from compositelik.base.constraints import read_params
 from compositelik.base.description import Description
 from compositelik.base.design import orthonormal, spans_constant
+from compositelik.base.formula import as_frame
 from compositelik.base.glmm_results import GLMMResults
 from compositelik.base.intake import Sample, as_container, as_floats, as_table
 from compositelik.base.latent_model import LatentModel
+from compositelik.base.levels import code_levels
 from compositelik.base.prediction import read_exog
+from compositelik.base.rows import COLUMN
 from compositelik.components.arrangement import Arrangement
 from compositelik.densities.glm import RESPONSES
 from compositelik.errors import listing
@@ -89,6 +92,7 @@ class PairwiseGLMM(LatentModel):
 
     results_class = GLMMResults
     _row_options = (*LatentModel._row_options, "offset", "exposure")
+    _ordered_responses = True
     _in_groups = "effects"
     _inadmissible = "shares of the latent variance that add up to more than one"
 
@@ -129,6 +133,8 @@ class PairwiseGLMM(LatentModel):
         link, trials = _read_family(family), None
         if np.ndim(endog) == 2 and np.shape(endog)[1] > 1:
             endog, trials = _shares(endog, link)
+        elif link != "poisson" and endog is not None:
+            endog = code_levels(endog)[0]
         if exposure is not None and link != "poisson":
             raise ValueError("exposure is for Poisson counts; use offset.")
         extras = {"offset": offset, "exposure": exposure}
@@ -136,7 +142,7 @@ class PairwiseGLMM(LatentModel):
             endog, exog, missing, options, trials=trials, **extras
         )
         columns = {
-            name: getattr(each, "name", None)
+            name: getattr(each, "attrs", {}).get(COLUMN)
             for name, each in extras.items()
             if each is not None
         }
@@ -189,8 +195,10 @@ class PairwiseGLMM(LatentModel):
             return self.offset
         parts = {"offset": offset, "exposure": exposure}
         for name, column in self._description.settings["offset_columns"].items():
-            if parts[name] is None and isinstance(given, pd.DataFrame | dict):
-                parts[name] = given.get(column)
+            if parts[name] is None and (
+                hasattr(given, "columns") or isinstance(given, dict)
+            ):
+                parts[name] = as_frame(given).get(column)
         arrays = {
             name: as_floats(as_container(each), name)
             for name, each in parts.items()

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from compositelik._types import Array, Mask
 from compositelik.base.covariance_results import MultivariateResults
@@ -14,8 +13,8 @@ from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.components.weights import (
     COMPONENTS,
     check_margin_weight,
-    check_weights,
     is_default,
+    outcome_weights,
 )
 from compositelik.errors import check_choice, check_memory, listing
 from compositelik.likelihoods.dropout import DropoutPairs, staying_probabilities
@@ -131,7 +130,9 @@ class PseudoLikelihoodMVN(CompositeLikelihoodModel):
             isinstance(options["weights"], str) and options["weights"] == "dropout"
         )
         given = (
-            None if dropout else _pair_weights(options["weights"], outcomes, components)
+            None
+            if dropout
+            else outcome_weights(options["weights"], outcomes, components)
         )
         weights = 1 - np.eye(q) if given is None else given
         partners = (observed[:1] if observed.all() else observed) @ weights
@@ -197,24 +198,6 @@ class PseudoLikelihoodMVN(CompositeLikelihoodModel):
     def _full_names(self) -> list[str]:
         joint = STRUCTURES[self.cov_struct](self.data.outcomes)
         return self.param_names[: self._objective.n_coef] + joint.names
-
-
-def _pair_weights(weights: Any, outcomes: list[str], components: str) -> Array | None:
-    if isinstance(weights, pd.DataFrame):
-        weights = weights.rename(index=str, columns=str).reindex(
-            outcomes, columns=outcomes
-        )
-    q = len(outcomes)
-    values = check_weights(weights, (q, q), "one for each pair of outcomes")
-    if values is None:
-        return None
-    if not components.startswith("pairwise"):
-        raise ValueError(
-            f"weights for pairs do not apply to {components!r} components."
-        )
-    if not np.allclose(values, values.T, atol=0):
-        raise ValueError("weights must be a symmetric matrix: a pair is unordered.")
-    return (values + values.T) / 2 * (1 - np.eye(q))
 
 
 def _check_pairs(

@@ -86,7 +86,7 @@ class PairwiseOrdinal(LatentModel):
     """
 
     results_class = OrdinalResults
-    _ordered_responses = True
+    _ordered_responses = _drops_constant = True
     _in_groups = "exchangeable"
     _inadmissible = "thresholds that do not increase, or a latent correlation of one"
 

@@ -61,10 +61,6 @@ class Dependence(ABC):
     def remarks(self, params: Array) -> list[str]:
         return []
 
-    def values(self, params: Array) -> dict[str, Any]:
-        """The parameters by name, with any that the structure holds fixed."""
-        return dict(zip(self.names, params, strict=True))
-
 
 def _without_law(dependence: Dependence, params: Array) -> list[str]:
     try:

@@ -67,6 +67,40 @@ class Positive(Domain):
 
 
 @dataclass(frozen=True)
+class BoxCox(Domain):
+    """The log of value / ``unit`` below one, and a negative power of it above.
+
+    So an upper limit can be infinite.
+    """
+
+    lower: float = 0.0
+    power: float = -1.0
+    unit: float = 1.0
+
+    def link(self, value: Any) -> Any:
+        log = np.log(value / self.unit)
+        return np.where(log < 0, log, np.expm1(self.power * log) / self.power)
+
+    def inverse(self, linked: Any) -> Any:
+        above = np.log1p(np.maximum(self.power * linked, -1)) / self.power
+        return self.unit * np.exp(np.where(linked < 0, linked, above))
+
+    def slope(self, value: Any) -> Any:
+        return value * np.maximum(value / self.unit, 1) ** -self.power
+
+
+@dataclass(frozen=True)
+class Undetermined(Domain):
+    """The scale of a parameter of which the data say nothing: all values are limits."""
+
+    def inverse(self, linked: Any) -> Any:
+        return np.where(linked < 0, self.lower, self.upper)
+
+    def link(self, value: Any) -> Any:
+        return 0 * value
+
+
+@dataclass(frozen=True)
 class Between(Domain):
     """A bounded parameter with the logit link: Fisher's z for a correlation."""
 
@@ -247,7 +281,11 @@ class Decay(Autocorrelation):
     def edge(self, value: float) -> float | None:
         if value <= SMALLEST_DECAY or value**self.shortest < 1e-6:
             return 0.0
-        return value if 1 - value < 1e-14 else None
+        return (
+            value
+            if 1 - value < (1e-14 if self.margin <= 1e-12 else self.margin)
+            else None
+        )
 
 
 def autocorrelation(steps: Any, gaps: Any) -> Autocorrelation:
@@ -316,6 +354,26 @@ class ClosedScale(Closed):
         if self.shift and estimate < 2.5 * error:
             return ClosedScale(0.0, np.inf, 2.5 * error - estimate)
         return Positive()
+
+
+@dataclass(frozen=True)
+class WideLogit(Closed):
+    """An interval scale for a share: the logit between bounds ``shift`` further out."""
+
+    shift: float = 0.0
+
+    @property
+    def _wide(self) -> Between:
+        return Between(self.lower - self.shift, self.upper + self.shift)
+
+    def link(self, value: Any) -> Any:
+        return self._wide.link(value)
+
+    def inverse(self, linked: Any) -> Any:
+        return super().inverse(self._wide.inverse(linked))
+
+    def slope(self, value: Any) -> Any:
+        return self._wide.slope(value)
 
 
 REAL = Domain()

@@ -101,9 +101,7 @@ class Sites:
         """
         n, reach = len(self), self._chord(max_dist) * (1 + TIE)
         if neighbors is None:
-            sample = self.searchable[:: 1 + n // 200]
-            near = self.tree.query_ball_point(sample, reach, return_length=True)
-            _check_pairs(n * (near.mean() - 1) / 2)
+            _check_pairs(self._count_pairs(reach))
             first, second = self.tree.query_pairs(reach, output_type="ndarray").T
             return np.divmod(np.sort(first * n + second), n)
         _check_pairs(n * min(neighbors, n))
@@ -121,15 +119,34 @@ class Sites:
         ordered = np.sort(np.concatenate(keys))
         return np.divmod(ordered[np.diff(ordered, prepend=-1) > 0], n)
 
+    def sampled_pairs(self, max_dist: float, most: int) -> tuple[Indices, Indices]:
+        """About ``most`` pairs at most: those within ``max_dist`` among some sites."""
+        share = min(np.sqrt(most / max(self._count_pairs(self._chord(max_dist)), 1)), 1)
+        rows = np.flatnonzero(np.random.default_rng(0).uniform(size=len(self)) < share)
+        first, second = self.take(rows).pairs(None, max_dist)
+        return rows[first], rows[second]
+
+    def _count_pairs(self, chord: float) -> float:
+        sample = self.searchable[:: 1 + len(self) // 200]
+        near = self.tree.query_ball_point(sample, chord, return_length=True)
+        return len(self) * (near.mean() - 1) / 2
+
+    def nearest(self, new: "Sites", count: int) -> Indices:
+        """Columns of the sites nearest to each new one in its field, padded with -1."""
+        places = self.searchable.shape[1]
+        rows = np.column_stack([new.points.T, 4 * self.extent * new.field])[:, :places]
+        found = self.tree.query(rows, range(1, min(count, len(self)) + 1))[1].T
+        return np.where(self.field[found] == new.field, found, -1)
+
     def earlier_neighbors(self, neighbors: int) -> tuple[Indices, Indices]:
         """Each site's rank in a scrambled order, and its nearest earlier sites.
 
-        These come nearest first, and -1 fills the rows that have too few. The sites
-        must stand in their ``order``.
+        These come in columns, nearest first, and -1 fills those that have too few. The
+        sites must stand in their ``order``.
         """
         n, rng = len(self), np.random.default_rng(0)
         _check_pairs(n * neighbors / 4)
-        sequence, result = rng.permutation(n), np.full((n, neighbors), -1)
+        sequence, result = rng.permutation(n), np.full((neighbors, n), -1, np.int32)
         rank = np.argsort(sequence)
         # A fixed jitter breaks the ties of a grid in the same way in any unit.
         jitter = rng.uniform(size=self.searchable.shape)
@@ -149,7 +166,7 @@ class Sites:
                 earlier = ranks[found] < rank[rows, None]
                 place = np.cumsum(earlier, axis=1, dtype=np.int32)
                 row, column = np.nonzero(earlier & (place <= neighbors))
-                result[rows[row], place[row, column] - 1] = members[found[row, column]]
+                result[place[row, column] - 1, rows[row]] = members[found[row, column]]
                 short = (place[:, -1] < neighbors) & (found[:, -1] < end)
                 rows, width = rows[short], 2 * width
             end = begin

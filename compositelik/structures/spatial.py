@@ -53,6 +53,26 @@ class SpatialStructure:
         named = dict(zip(self.names, params, strict=True))
         return fixed | dict.fromkeys(ANISOTROPY, 0.0) | named
 
+    def embed(self, other: "SpatialStructure", params: Array) -> Array:
+        """The parameters here that come nearest to another structure's."""
+        values = other.values(params)
+        values["smoothness"] += self.exponential - other.exponential
+        return np.array([values[name] for name in self.names])
+
+    def describe(self) -> str:
+        """The name, and what is held fixed."""
+        held = {"nugget": self.nugget, "smoothness": self.smoothness}
+        if self.smoothest == self.exponential:
+            del held["smoothness"]
+        return ", ".join(
+            [self.label, *(f"{k} {v:g}" for k, v in held.items() if v is not None)]
+        )
+
+    def curve(self, params: Array, distance: Array) -> Array:
+        """K at these distances, with no nugget and no anisotropy."""
+        at = self.values(params)
+        return self.kernel(distance / at["range"], at["smoothness"], 0)[0]
+
     def domains(self, spacing: float, extent: float) -> list[Domain]:
         """For sites this far apart, ranges beyond these bounds all look alike."""
         bounds = {
@@ -111,12 +131,14 @@ class SpatialStructure:
 
     def candidates(self, spacing: float, extent: float) -> list[Array]:
         """Starting points that span the scales of the sites."""
-        steps = max(int(np.log(2 * extent / spacing) / 0.8), 2)
+        steps = max(int(np.log(2 * extent / spacing) / 0.5), 2)
         start = {"smoothness": self.exponential} | dict.fromkeys(ANISOTROPY, 0.0)
         return [
             np.array([(start | point)[name] for name in self.names])
             for reach in np.geomspace(spacing / 2, extent, steps)
-            for share in ((0.03, 0.2, 0.5, 0.8) if self.nugget is None else (0.0,))
+            for share in (
+                (0.01, 0.1, 0.25, 0.5, 0.8) if self.nugget is None else (0.0,)
+            )
             for point in [{"range": reach, "nugget": share}]
         ]
 
