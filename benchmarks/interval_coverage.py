@@ -8,6 +8,8 @@ import sys
 import warnings
 from functools import partial
 
+import field_designs
+import graphical
 import latent_designs
 import numpy as np
 from designs import VERY_UNEQUAL, clusters, outcomes, series
@@ -86,12 +88,24 @@ DESIGNS = [
     ("MVN, 50 rows of 3, 20% missing", 93, partial(outcomes, n=50, missing=0.2)),
     ("MVN, 200 rows of 3, t8", 92, partial(outcomes, n=200, heavy=True)),
     *latent_designs.DESIGNS,
+    *field_designs.DESIGNS,
+    *graphical.DESIGNS,
 ]
 
 
 KINDS = {
-    "variances": ("sigma2", "var("),
-    "correlations": ("rho", "ar.L1", "corr(", "share(", "range", "nugget", "smooth"),
+    "variances": ("sigma2", "var(", "precision("),
+    "correlations": (
+        "rho",
+        "ar.L1",
+        "corr(",
+        "share(",
+        "range",
+        "nugget",
+        "smooth",
+        "edge(",
+        "interaction",
+    ),
     "coefficients": ("",),
 }
 

@@ -99,6 +99,11 @@ DESIGNS = [
     ("GLMM, Poisson, 50 of 5", 93, intercepts),
     ("GLMM, Poisson, 50 of 5, counts near 1,000", 93, partial(intercepts, level=7.0)),
     ("GLMM, binary, 50 of 8", 93, partial(intercepts, sizes=[8] * 50, **BINARY)),
+    (
+        "GLMM, binary, 100 of 5, rare, sigma2 4",
+        93,
+        partial(intercepts, sizes=[5] * 100, trials=1, sigma2=4.0, level=-2.5),
+    ),
     ("GLMM, Poisson, 50 series of 6", 93, partial(series, n=6, panels=50, rho=0.6)),
     ("GLMM, Poisson, T = 200, rho 0.5", 93, partial(series, rho=0.5)),
     ("GLMM, Poisson, T = 200, rho 0.7", 93, partial(series, rho=0.7)),

@@ -1,0 +1,117 @@
+"""Ordinal, count and spatial models beside their peers.
+
+Usage: python benchmarks/families.py discrete | fields | accuracy | components | million
+
+Everything runs on one thread. gpboost runs beside us if it is installed. A peer marked
+"recorded" was timed on another machine, so its ratio is only a guide.
+"""
+
+import importlib.util
+import resource
+import sys
+import time
+import warnings
+
+import latent_designs
+import numpy as np
+import pandas as pd
+from field_designs import large_field
+from speed import report, seconds
+from threadpoolctl import threadpool_limits
+
+import compositelik as cl
+
+GPBOOST = importlib.util.find_spec("gpboost") is not None
+
+
+def discrete(rng):
+    for n, peer in [(500, ("mvord, recorded", 37.3)), (5000, ())]:
+        model, _ = latent_designs.outcomes(rng, n, 5, 5)
+        y, x = model.endog, model.exog
+        ours = seconds(lambda y=y, x=x: cl.PairwiseOrdinal(y, x).fit().bse)
+        report(f"{n:,} rows of 5 ordinal outcomes, 5 regressors", ours, *peer)
+    # The shape of the polio series: 168 months, a trend and two harmonics.
+    month, (latent, *_) = np.arange(168), latent_designs.in_time(rng, 168, 0.6)
+    waves = [f(np.pi * month / h) for h in (6, 3) for f in (np.cos, np.sin)]
+    x = np.column_stack([np.ones(168), (month - 72) / 1000, *waves])
+    y = rng.poisson(np.exp(x @ [0, -5, -0.1, -0.5, 0.2, -0.4] + 0.7 * latent))
+    ours = seconds(lambda: cl.PairwiseGLMM(y, x, max_lag=10).fit().bse)
+    report("168 counts, 10 lags", ours, "lacm, recorded", 3.6)
+
+
+def gpboost(y, coords, errors=True):
+    """Its estimates of the mean, sigma2, the range and the nugget."""
+    from gpboost import GPModel
+
+    model = GPModel(
+        gp_coords=coords,
+        cov_function="exponential",
+        gp_approx="vecchia",
+        num_neighbors=10,
+        num_parallel_threads=1,
+    )
+    model.fit(y=y, X=np.ones((len(y), 1)))
+    noise, smooth, reach = np.atleast_2d(model.get_cov_pars(std_err=errors))[0]
+    mean = np.ravel(model.get_coef(std_err=errors))[0]
+    return mean, noise + smooth, reach, noise / (noise + smooth)
+
+
+def fields(rng):
+    def fit(**options):
+        return cl.GaussianField(y, coords=coords, **options).fit()
+
+    y, coords = large_field(rng, 100_000)
+    for work, errors, ours in [
+        ("pairwise estimates", False, lambda: fit(components="pairwise").params),
+        ("default, with errors", True, lambda: fit().bse),
+    ]:
+        theirs = seconds(lambda e=errors: gpboost(y, coords, e)) if GPBOOST else None
+        report(f"100,000 sites, {work}", seconds(ours, 5), "gpboost", theirs)
+    y, coords = large_field(rng, 10_000)
+    ours = seconds(lambda: fit(components="pairwise").bse, 3)
+    report("10,000 sites, pairwise with errors", ours, "GeoModels, recorded", 89.0)
+
+
+def accuracy(rng, samples=40):
+    """Root mean squared errors on the same fields of 10,000 sites."""
+    found = {"default": [], "gpboost": []}
+    for _ in range(samples):
+        y, coords = large_field(rng, 10_000, cells=1024)
+        found["default"].append(cl.GaussianField(y, coords=coords).fit().params)
+        found["gpboost"].append(gpboost(y, coords, False))
+    errors = {name: np.array(rows) - [0, 1, 0.05, 0.1] for name, rows in found.items()}
+    table = {name: np.sqrt((each**2).mean(0)) for name, each in errors.items()}
+    print(pd.DataFrame(table, ["mean", "sigma2", "range", "nugget"]).T.round(5))
+
+
+def components(rng):
+    """The exact efficiency of each kind of component at 2,000 sites, and its cost."""
+    y, coords = large_field(rng, 2000, cells=512)
+    for options in [
+        {"components": "vecchia", "neighbors": 10},
+        {"components": "vecchia", "neighbors": 20},
+        {"components": "block"},
+        {"components": "pairwise_conditional"},
+        {"components": "pairwise"},
+    ]:
+        model = cl.GaussianField(y, coords=coords, **options)
+        kept = model.efficiency([0, 1, 0.05, 0.1]).by_param.round(3).tolist()
+        cost = seconds(lambda o=options: cl.GaussianField(y, coords=coords, **o).fit())
+        print(options, kept, f"{1000 * cost:.0f} ms")
+
+
+def million(rng):
+    y, coords = large_field(rng, 1_000_000)
+    start = time.perf_counter()
+    cl.GaussianField(y, coords=coords).fit().bse  # noqa: B018
+    elapsed = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    report(f"1,000,000 sites, default (process peak {peak:.1f} GB)", elapsed)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    with threadpool_limits(1):
+        for job in (discrete, fields, accuracy, components, million):
+            if job.__name__ in (sys.argv[1:] or ["discrete", "fields"]):
+                job(np.random.default_rng(0))
