@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,20 @@ from compositelik._types import Seed
 
 T = TypeVar("T")
 BATCH = 25
+
+
+class _Shared:
+    """A task with its data. joblib sends a large argument to each Dask worker once,
+    but a function with every batch."""
+
+    def __init__(self, task: Callable[[np.random.Generator, int], Any]) -> None:
+        self.task = task
+
+    def __sizeof__(self) -> int:
+        return 2**20
+
+    def run(self, seed: int, size: int) -> Any:
+        return self.task(np.random.default_rng(seed), size)
 
 
 def replicate_batches(
@@ -27,8 +41,9 @@ def replicate_batches(
 
     sizes = np.diff([*range(0, repetitions, batch), repetitions]).tolist()
     seeds = np.random.default_rng(rng).integers(2**63, size=len(sizes))
+    shared = _Shared(task)
     batches = Parallel(n_jobs=n_jobs, return_as="generator")(
-        delayed(task)(np.random.default_rng(seed), size)
+        delayed(_Shared.run)(shared, seed, size)
         for seed, size in zip(seeds, sizes, strict=True)
     )
     results = []
