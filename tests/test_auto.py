@@ -246,6 +246,16 @@ def test_engine_features(family):
     assert_allclose(loaded.predict(x[:2], transform=False, neighbor_sums=1), new)
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_regressor_for_one_site_gets_no_tight_interval(family):
+    y, x, w = lattice(family)
+    x = np.column_stack([x, np.arange(len(y)) == np.flatnonzero(y > 1)[50]])
+    model = cl.AutoModel(y, x, adjacency=w, family=family)
+    assert_allclose(
+        model.fit().bse[2], model.fit(cov_type="simulation").bse[2], rtol=0.3
+    )
+
+
 def test_conditional_auto_normal_prediction_fills_a_gap():
     y, x, w = lattice("gaussian")
     y[40] = np.nan

@@ -94,10 +94,10 @@ class AutoObjective(Objective):
         steps = 1 if bandwidth is None else check_count("bandwidth", bandwidth)
         inner, (eta, slopes) = self.lattice.inner, self.predictor(x)
         mean, variance = self.moments(x, eta)
-        errors = self.y - mean
-        scores = self.site_scores(x, errors, slopes) * self.weights
-        enlarged = scores / self._remainders(x, slopes, variance)
-        own = enlarged @ scores.T
+        scores = self.site_scores(x, self.y - mean, slopes) * self.weights
+        errors = self._restored(self.y - mean, slopes, variance)
+        enlarged = self.site_scores(x, errors, slopes) * self.weights
+        own = enlarged @ enlarged.T
         total, edges = own.copy(), inner.graph.tocoo()
         for part in chunks(edges.nnz, len(x), 200_000):
             i, j = edges.row[part], edges.col[part]
@@ -120,16 +120,13 @@ class AutoObjective(Objective):
         root = own @ frame @ vectors * np.sqrt(abs(values))
         return root @ root.T, max(df, 1), description
 
-    def _remainders(self, x: Array, slopes: Array, variance: Array) -> Array:
-        """One less each site's leverage: how much of its squared error a fit leaves."""
+    def _restored(self, errors: Array, slopes: Array, variance: Array) -> Array:
+        """Errors whose squares regain the share of variance that the fit absorbed."""
         rows = slopes * np.sqrt(self.weights * variance)
-        left = 1 - ((whitener(rows @ rows.T, None).T @ rows) ** 2).sum(0)
-        if left.min() < 1e-8:
-            raise UnavailableError(
-                "A single site determines a parameter, so the scores cannot measure "
-                "its variance. Remove that regressor, or use cov_type='simulation'."
-            )
-        return left
+        leverage = ((whitener(rows @ rows.T, None).T @ rows) ** 2).sum(0)
+        dispersion = self.weights @ errors**2 / (self.weights * variance).sum()
+        sizes = np.sqrt(errors**2 + leverage * dispersion * variance)
+        return np.where(errors < -1e-6 * sizes, -sizes, sizes)
 
     def _beyond_neighbours(self, steps: int) -> Any:
         """One for the observed sites that are two to so many steps apart."""

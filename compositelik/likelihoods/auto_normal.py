@@ -4,11 +4,13 @@ The residuals of all sites have precision A / sigma2, with A = I - sum(rho_k W_k
 """
 
 from collections.abc import Iterable
+from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 from compositelik._linalg import block_diagonal, gram_roots
 from compositelik._types import Array
@@ -147,14 +149,20 @@ class AutoNormal(AutoObjective):
     def full(self) -> Objective:
         return FullAutoNormal(self)
 
+    @cached_property
     def _factor_seconds(self) -> float:
-        """One complex factorisation, whose fill grows with the neighbourhood."""
-        n, entries = self.lattice.size, self.lattice.graph.nnz
-        return 1e-3 + min(4e-9 * entries**1.5 * (entries / n / 4) ** 0.5, 1e-9 * n**3)
+        """One complex factorisation: as on a map, plus a dense block for the band."""
+        n, graph = self.lattice.size, self.lattice.graph
+        planar = min(1e-9 * graph.nnz**2 / n**0.5, 1e-9 * n**3)
+        if planar > 1:
+            return planar
+        place, edges = np.argsort(reverse_cuthill_mckee(graph, True)), graph.tocoo()
+        band = float(abs(place[edges.row] - place[edges.col]).max())
+        return 1e-3 + planar + 1e-10 * band**3
 
     def full_seconds(self) -> float:
         k = len(self.lattice.layers)
-        return 8 * k * (k + 1) * self._factor_seconds()
+        return 8 * k * (k + 1) * self._factor_seconds
 
     def joint_seconds(self) -> float:
         return self.full_seconds()
@@ -256,7 +264,7 @@ class FullAutoNormal(Objective):
     def sensitivity(self, x: Array) -> Array:
         matrix, variance = self.pseudo.matrix(self.pseudo.law(x)), x[-1]
         _, (whole, part), bends = self._determinants(matrix)
-        squares = -sum(bends)
+        squares = -np.add(*bends)
         if len(self.hidden):  # the traces that hold both inverses
             pair = sparse.block_diag([matrix, self._among_hidden(matrix)], "csr")
             sides = (layer[self.hidden] for layer in self.lattice.layers)

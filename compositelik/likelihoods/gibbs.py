@@ -16,7 +16,8 @@ def colour_classes(graph: Any) -> list[Indices]:
     rank = np.random.default_rng(0).permutation(links.shape[0])
     ends = np.array([links.row, links.col])[:, links.data != 0]
     ends = np.where(rank[ends[0]] < rank[ends[1]], ends, ends[::-1])
-    left, classes = np.ones(len(rank), dtype=bool), []
+    left = np.ones(len(rank), dtype=bool)
+    classes: list[Indices] = []
     while left.any():
         free, chosen = left.copy(), np.zeros_like(left)
         low, high = ends = ends[:, left[ends].all(0)]
