@@ -9,14 +9,14 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from compositelik._types import Array, Seed
 from compositelik.base.constraints import read_params
-from compositelik.base.hypotheses import HypothesisResults
+from compositelik.base.limits import IntervalResults
 from compositelik.errors import check_count, warn
 from compositelik.inference import posterior
 
 LogPrior = Callable[[Any], float] | None
 
 
-class BayesResults(HypothesisResults):
+class BayesResults(IntervalResults):
     """Adjusted likelihoods and posteriors."""
 
     def adjusted_loglike(self, adjustment: str = "curvature") -> Callable[[Any], float]:

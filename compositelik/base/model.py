@@ -1,16 +1,11 @@
 """The base of every model: the statsmodels interface around an objective."""
 
 import copy
-import re
-import sys
-from collections import ChainMap, Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import pandas as pd
-from statsmodels.base.model import GenericLikelihoodModel
 
 from compositelik._types import Array, Indices, Seed
 from compositelik.base import storage
@@ -22,14 +17,12 @@ from compositelik.base.constraints import (
     parse_constraints,
     read_params,
 )
-from compositelik.base.description import Description, Layout
+from compositelik.base.description import Description
 from compositelik.base.design import Coordinates
 from compositelik.base.formula import (
     Terms,
-    as_frame,
-    columns_of,
-    evaluate_formula,
 )
+from compositelik.base.formula_model import FormulaModel
 from compositelik.base.intake import (
     PANDAS,
     Sample,
@@ -42,27 +35,18 @@ from compositelik.base.labels import LabelledData
 from compositelik.base.nesting import fingerprint, regression_embedding
 from compositelik.base.prediction import read_exog
 from compositelik.base.results import CompositeLikelihoodResults
-from compositelik.base.rows import row_values, subset_rows, with_local_variables
-from compositelik.base.weighting import apply_class_weights
 from compositelik.base.wrapper import CompositeLikelihoodResultsWrapper
-from compositelik.components.pairs import read_pairs
-from compositelik.components.weights import is_default
 from compositelik.errors import (
-    UnavailableError,
     check_choice,
     check_count,
     check_memory,
-    listing,
 )
 from compositelik.inference import variability
 from compositelik.inference.optimize import SCIPY_METHODS, maximize
 from compositelik.inference.subspace import Constraints
-from compositelik.likelihoods.objective import Objective, as_dense
-
-NO_DATA = "This needs the data, which remove_data() deleted or the saved file lacks."
 
 
-class CompositeLikelihoodModel(GenericLikelihoodModel):
+class CompositeLikelihoodModel(FormulaModel):
     """A model fitted by maximising a weighted sum of component log-densities.
 
     A subclass reads its data, builds an objective and calls ``_setup``. Fitting,
@@ -87,240 +71,7 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
     results_class: ClassVar[type[CompositeLikelihoodResults]] = (
         CompositeLikelihoodResults
     )
-    # Options with one value for each row, which from_formula takes by column name.
-    _row_options: ClassVar[tuple[str, ...]] = ()
-    # Whether a formula's responses reach the constructor with their declared levels.
-    _ordered_responses: ClassVar[bool] = False
     _drops_constant: ClassVar[bool] = False
-    _inadmissible: ClassVar[str] = (
-        "a component a covariance matrix that is not positive definite"
-    )
-    formula: str | None = None
-    class_weights: pd.DataFrame | None = None
-    endog: Any
-    exog: Any
-
-    def _setup(
-        self,
-        sample: Sample,
-        options: dict[str, Any],
-        objective: Objective,
-        coordinates: Coordinates,
-        layout: Layout,
-        param_names: list[str],
-        k_constant: bool,
-        description: Description,
-    ) -> None:
-        """Finish construction. It replaces the inherited one, which runs an SVD."""
-        if len(set(param_names)) < len(param_names):
-            repeated = [name for name, n in Counter(param_names).items() if n > 1]
-            raise ValueError(
-                f"More than one parameter would be named {listing(repeated)}. Rename "
-                "that column of exog or endog."
-            )
-        if (
-            options.get("pairs") is not None
-            and options["weights"] is not None
-            and is_default(options["weights"])
-        ):
-            raise ValueError(
-                "pairs is used exactly as given; give its weights as an array."
-            )
-        objective, self.class_weights = apply_class_weights(
-            objective, options.get("weights"), param_names, description
-        )
-        description.nobs = description.nobs or objective.n_obs
-        description.n_units = objective.n_units
-        if sample.n_missing:
-            description.notes.append(
-                f"{sample.n_missing:,} missing responses are treated as unobserved, "
-                f"and {description.missing}."
-            )
-        if sample.n_dropped:
-            description.notes.append(
-                f"{sample.n_dropped:,} rows with a missing regressor, group, time, "
-                "coordinate or offset were dropped."
-            )
-        labelled = sample.index is not None
-        names = sample.endog_names, sample.exog_names, param_names
-        self._describe(LabelledData(*names, labelled, int(k_constant)), description)
-        self._sample: Sample | None = sample
-        self._built: Objective | None = objective
-        self._options, self._coordinates, self._layout = options, coordinates, layout
-        self.endog = self.data.endog = sample.endog
-        self.exog = self.data.exog = sample.exog
-        self.data.index = sample.index
-
-    def _describe(self, data: LabelledData, description: Description) -> None:
-        self.data, self._description = data, description
-        self.nobs, self.n_units = description.nobs, description.n_units
-        self.k_constant, self.nparams = data.k_constant, len(data.param_names)
-        self.df_model = len(data.xnames) - data.k_constant
-        self.df_resid = self.nobs - len(data.xnames)
-
-    @property
-    def param_names(self) -> list[str]:
-        return self.data.param_names
-
-    @property
-    def _objective(self) -> Objective:
-        if self._built is None:
-            raise UnavailableError(NO_DATA)
-        return self._built
-
-    @classmethod
-    def from_formula(
-        cls,
-        formula: str,
-        data: Any,
-        subset: Any = None,
-        drop_cols: Sequence[str] | None = None,
-        *,
-        eval_env: int | Mapping[str, Any] = 0,
-        **options: Any,
-    ) -> Self:
-        """Create the model from a formula and a data frame.
-
-        Parameters
-        ----------
-        formula : str
-            Such as ``"y ~ x"``; ``"y1 + y2 ~ x"`` for several responses, and
-            ``"y ~ 0"`` for a zero mean.
-        data : DataFrame
-            A pandas or polars frame, or a dict of columns.
-        subset : array_like, optional
-            A boolean mask or index labels, as for ``data.loc``. In a series, the
-            rows left out are gaps.
-        drop_cols : sequence of str, optional
-            Columns to remove from the design.
-        eval_env : int or dict
-            Where the formula finds names that are not columns: so many frames
-            above the caller, or in this dict.
-        **options
-            The constructor's options. ``groups`` and ``time`` may name a column or
-            an index level; ``pairs`` counts the rows of ``data``.
-
-        Returns
-        -------
-        model
-        """
-        scope: Mapping[str, Any] = {}
-        if not isinstance(eval_env, int):
-            scope = eval_env
-        elif eval_env >= 0:
-            caller = sys._getframe(eval_env + 1)
-            scope = ChainMap(caller.f_locals, caller.f_globals)
-        frame = as_frame(data)
-        for name in cls._row_options:
-            if options.get(name) is not None:
-                options[name] = row_values(name, options[name], frame)
-        rows = None if subset is None else subset_rows(frame, subset)
-        if rows is not None:
-            options = cls._subset_options(frame, rows, options)
-        frame, outside = with_local_variables(formula, frame, rows, scope)
-        endog, exog, terms = evaluate_formula(
-            formula, frame, outside, drop_cols or (), cls._ordered_responses
-        )
-        model = cls(endog, exog, **options)
-        model._attach_formula(formula, terms)
-        return model
-
-    @classmethod
-    def _subset_options(
-        cls, frame: pd.DataFrame, rows: Indices, options: dict[str, Any]
-    ) -> dict[str, Any]:
-        for name in cls._row_options:
-            if options.get(name) is not None:
-                options[name] = take_rows(options[name], rows)
-        if options.get("pairs") is not None:
-            place = np.full(len(frame), -1)
-            place[rows] = np.arange(len(rows))
-            pairs = place[read_pairs(options["pairs"], len(frame))]
-            inside = (pairs >= 0).all(1)
-            options["pairs"] = pairs[inside]
-            if np.shape(options.get("weights", ())) == inside.shape:
-                options["weights"] = np.asarray(options["weights"])[inside]
-        return options
-
-    def _attach_formula(self, formula: str, terms: Terms) -> None:
-        self.formula = self.data.formula = formula
-        self.data.terms, self.data.frame = terms, terms.frame
-
-    def _working(self, params: Any, argument: str = "params") -> Array:
-        """Working coordinates of parameters that must lie in the domain."""
-        values = read_params(params, self.param_names, argument)
-        for i, domain in enumerate(self._objective.domains):
-            if not domain.contains(values[i]):
-                raise ValueError(
-                    f"{argument} has {self.param_names[i]} = {values[i]:g}, outside "
-                    f"its domain ({domain.lower:.4g}, {domain.upper:.4g})."
-                )
-        x = self._coordinates.to_working(values)
-        if not self._objective.is_admissible(x):
-            raise ValueError(f"{argument} gives {self._inadmissible}.")
-        return x
-
-    def _by_slot(self, contributions: Array) -> Array:
-        result = np.zeros((self._layout.n_slots, *contributions.shape[1:]))
-        result[self._layout.slots] = contributions
-        return result
-
-    def loglike(self, params: Any) -> float:
-        """The composite log-likelihood, with all constants.
-
-        Parameters
-        ----------
-        params : array_like or dict
-            In the order of ``param_names``, or by name.
-
-        Returns
-        -------
-        float
-            Minus infinity outside the parameters' domain.
-        """
-        objective, values = self._objective, read_params(params, self.param_names)
-        return objective.value(self._coordinates.to_working(values))
-
-    def loglikeobs(self, params: Any) -> Array:
-        """The terms of ``loglike``, one for each row of ``score_obs``."""
-        return self._by_slot(self._objective.contributions(self._working(params)))
-
-    def nloglikeobs(self, params: Any) -> Array:
-        """Minus ``loglikeobs``."""
-        return -self.loglikeobs(params)
-
-    def score(self, params: Any) -> Array:
-        """The gradient of ``loglike``."""
-        score = self._objective.score(self._working(params))
-        return self._coordinates.natural_scores(score)
-
-    def score_obs(self, params: Any) -> Array:
-        """The gradients of ``loglikeobs``.
-
-        Returns
-        -------
-        ndarray
-            For clusters, one row for each, in the order of the sorted labels.
-            Otherwise one row for each row of ``endog``. In a series that row holds
-            the pairs that end there, and the rows are not independent.
-        """
-        x = self._working(params)
-        size = self._layout.n_slots * len(x)
-        if size > 20 * self.endog.size + self.exog.size:
-            check_memory(size, "score_obs", "Use score for their sum.")
-        scores = np.vstack(list(self._objective.scores(x)))
-        return self._by_slot(self._coordinates.natural_scores(scores))
-
-    def hessian(self, params: Any) -> Array:
-        """The observed second derivatives of ``loglike``."""
-        found = self._objective.derivatives(self._working(params))
-        assert found is not None
-        return self._coordinates.natural_information(as_dense(found.hessian))
-
-    def information(self, params: Any) -> Array:
-        """The sensitivity H: the expectation of minus ``hessian``."""
-        expected = self._objective.sensitivity(self._working(params))
-        return self._coordinates.natural_information(as_dense(expected))
 
     def fit(
         self,
@@ -630,22 +381,6 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
         other._build(replace(self._sample, endog=endog), **self._options)
         return other
 
-    def _term_params(self, term: str) -> list[str]:
-        """The coefficients of a formula's term or of a regressor, if it is one."""
-        names, k = self.exog_names, len(self.exog_names)
-        columns = [term] if term in names else []
-        if (
-            not columns
-            and self.data.terms is not None
-            and "=" not in re.sub(r"\(.*\)", "", term)
-        ):
-            columns = columns_of(term, self.data.terms.spec)
-        coefs = self._coefficient_names()
-        return [name for i, name in enumerate(coefs) if names[i % k] in columns]
-
-    def _coefficient_names(self) -> list[str]:
-        return self.param_names[: len(self._coordinates.origin)]
-
     def _embedding(self, other: Any) -> Callable[[Array], Array] | None:
         """A map from another model's x to the x here that gives the same law."""
         return regression_embedding(self, other)
@@ -657,7 +392,3 @@ class CompositeLikelihoodModel(GenericLikelihoodModel):
     def _full_names(self) -> list[str]:
         """The names of the full likelihood's parameters."""
         return self.param_names
-
-    def _build(self, sample: Sample, **options: Any) -> None:
-        """Build the objective from checked data, and call ``_setup``."""
-        raise NotImplementedError

@@ -4,39 +4,28 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from compositelik._types import Array, Seed
 from compositelik.base import storage
-from compositelik.base.bayes import BayesResults
-from compositelik.base.comparison import MLEResults, efficiency_at, fit_mle
 from compositelik.base.constraints import fixed_values
 from compositelik.base.design import Coordinates
+from compositelik.base.mle_results import ComparedResults
 from compositelik.base.prediction import PredictionResults, read_exog
 from compositelik.base.storage import kept
 from compositelik.base.summary import Summary, summarize
 from compositelik.errors import (
-    BoundaryWarning,
-    StandardErrorWarning,
     UnavailableError,
     check_level,
-    listing,
-    warn,
 )
 from compositelik.graphics import plots
 from compositelik.inference.optimize import Maximum
 from compositelik.inference.subspace import Constraints
-from compositelik.inference.variability import (
-    ESTIMATORS,
-    FEW_UNITS,
-    PATIENCE_SECONDS,
-    resolve,
-)
+from compositelik.inference.variability import ESTIMATORS, resolve
+from compositelik.inference.variability.estimate import PATIENCE_SECONDS
 
 SAVED = [
     "model",
@@ -59,7 +48,7 @@ SAVED = [
 ]
 
 
-class CompositeLikelihoodResults(BayesResults):
+class CompositeLikelihoodResults(ComparedResults):
     """A maximum composite likelihood estimate (MCLE) and its inference.
 
     Attributes
@@ -103,116 +92,6 @@ class CompositeLikelihoodResults(BayesResults):
         self._notes: list[str] = []
         self._kept: dict[str, Any] = {"llf": fit.value}
         self._reasons: dict[str, str] = {}
-
-    def _alert(self, message: str, category: type[Warning] | None) -> None:
-        """Warn now, and say so in every summary."""
-        self._alerts.append(message)
-        if category is not None:
-            warn(message, category)
-
-    def _review(self, default_cov: bool, warn_convergence: bool) -> None:
-        """Estimate J, and report whatever limits the use of this fit."""
-        names, fit = self.model.param_names, self._maximum
-        if not self.converged:
-            advice = "Raise maxiter."
-            if fit.iterations < self.mle_settings["maxiter"]:
-                advice = "It ran against the edge of the domain: try other components."
-            if self._alerts:  # which name a cause
-                advice = ""
-            self._alert(
-                f"The fit did not converge in {fit.iterations} iterations, so these "
-                f"estimates are not a maximum. {advice}".strip(),
-                ConvergenceWarning if warn_convergence else None,
-            )
-        idle = fit.objective.idle(fit.x)
-        for i in self._at_edge:
-            where = (
-                f"{names[i]} = {self.params[i]:.4g} is on the boundary of its domain"
-            )
-            if i in idle:
-                where = (
-                    f"{names[i]} has no effect on that boundary, and is not determined"
-                )
-            result = "Its standard error is withheld, and the others take it as known."
-            if i not in fit.held:
-                result = "Its interval starts there; test it with lr_test."
-            self._alert(f"{where}. {result}", BoundaryWarning)
-        for alert in fit.objective.alerts(fit.x):
-            self._alert(alert, BoundaryWarning)
-        if not (default_cov and fit.objective.defers_errors):
-            self._estimate_errors(default_cov)
-
-    def _deferred(self, name: str) -> Any:
-        self._estimate_errors(default_cov=True)
-        return vars(self)[name]
-
-    @cached_property
-    def _blind(self) -> Array:  # type: ignore[override]
-        return self._deferred("_blind")
-
-    @cached_property
-    def _withheld(self) -> bool:  # type: ignore[override]
-        return self._deferred("_withheld")
-
-    @cached_property
-    def df_resid_inference(self) -> float:  # type: ignore[override]
-        """The degrees of freedom of t intervals and tests."""
-        return self._deferred("df_resid_inference")
-
-    def _estimate_errors(self, default_cov: bool) -> None:
-        names, fit = self.model.param_names, self._maximum
-        self._blind = np.zeros((len(names), len(fit.held)))
-        self._blind[fit.held, range(len(fit.held))] = 1
-        self._withheld, self.df_resid_inference = False, max(self.n_units - 1, 1)
-        regular = False
-        try:
-            if fit.constraints or not (fit.converged and fit.objective.start_is_exact):
-                fit.bread  # noqa: B018 - raises if H is singular
-            regular = True
-            estimate = self._cheapest_sandwich.estimate
-        except UnavailableError as error:
-            if regular and not default_cov:
-                raise UnavailableError(f"cov_type={self.cov_type!r}: {error}") from None
-            self._withheld = True
-            self._alert(f"Standard errors are withheld. {error}", StandardErrorWarning)
-            return
-        self.df_resid_inference = estimate.df
-        self._notes += [
-            f"Standard errors are from the Godambe sandwich, with J from "
-            f"{estimate.description}.",
-            *estimate.notes,
-        ]
-        for alert in estimate.alerts:
-            self._alert(alert, StandardErrorWarning)
-        if estimate.blind is not None and estimate.blind.size:
-            self._blind = np.hstack([self._blind, estimate.blind])
-            exact = "model" if fit.objective.exact_moments else "simulation"
-            lost = np.flatnonzero(self._blind_rows(self._natural_rows()))
-            self._alert(
-                f"Standard errors of {listing(names[i] for i in lost)} are withheld: a "
-                "single unit determines them, so comparing units cannot measure their "
-                f"variance. cov_type={exact!r} gives them if the whole model holds.",
-                StandardErrorWarning,
-            )
-        doubts = fit.objective.doubts(
-            fit.x, lambda: (self._wald_intervals(0.05)[:, 1], self.bse)
-        )
-        for doubt, warns in doubts.items():
-            if warns:
-                self._alert(doubt, BoundaryWarning)
-            else:
-                self._notes.append(doubt)
-        by_unit = self.cov_type in ("cluster", "jackknife", "bootstrap")
-        units = estimate.df + 1 if by_unit else self.n_units
-        trusts_model = default_cov and self.cov_type == "model"
-        if (
-            by_unit or (trusts_model and not fit.objective.lone_is_calibrated)
-        ) and units < FEW_UNITS:
-            self._alert(
-                f"There are too few independent units ({units:g}): with fewer than "
-                f"{FEW_UNITS} groups or rows, intervals may be too short.",
-                StandardErrorWarning,
-            )
 
     @property
     def nobs(self) -> int:
@@ -348,71 +227,6 @@ class CompositeLikelihoodResults(BayesResults):
     plot_profile = plots.plot_profile
     plot_ellipses = plots.plot_ellipses
     plot_diagnostics = plots.plot_diagnostics
-
-    @kept
-    def _mle(self) -> dict[str, Any]:
-        return fit_mle(self.model, self._maximum, self._constraints)
-
-    @property
-    def mle(self) -> MLEResults:
-        """The full-likelihood fit. Raises ``UnavailableError`` if there is none."""
-        fields = dict(self._mle)
-        if self.model.data.labelled:
-            for name in ("params", "bse"):
-                fields[name] = pd.Series(fields[name], fields["param_names"])
-        return MLEResults(**fields)
-
-    @kept
-    def _efficiency(self) -> dict[str, Any]:
-        objective = self.model._objective
-        if objective.start_is_exact and not self._constraints:
-            objective.law(self._x)
-            # The estimator is the MLE itself, so no matrices are needed.
-            return {"overall": 1.0, "by_param": np.ones(len(self.params))}
-        if self._at_edge:
-            raise UnavailableError("The estimate is on the boundary.")
-        found = efficiency_at(self.model, self._x, self._constraints)
-        by_param = found.by_param.reindex(self.model.param_names).to_numpy()
-        return {"overall": found.overall, "by_param": by_param}
-
-    @kept
-    def _mle_is_quick(self) -> bool:
-        return self.model._objective.full_seconds() <= PATIENCE_SECONDS
-
-    @kept
-    def _efficiency_is_quick(self) -> bool:
-        objective = self.model._objective
-        exact = objective.start_is_exact and not self._constraints
-        return exact or objective.joint_seconds() <= PATIENCE_SECONDS
-
-    def compare_mle(self) -> pd.DataFrame:
-        """The composite and the full-likelihood estimates, side by side.
-
-        Returns
-        -------
-        DataFrame
-            Columns ``mcle``, ``mcle_se``, ``mle``, ``mle_se`` and ``efficiency``.
-            The last is the model's asymptotic efficiency at the MCLE, not a ratio
-            of the two errors. It is NaN where that defines no joint distribution.
-
-        Raises
-        ------
-        UnavailableError
-            If the full likelihood has no maximum.
-        """
-        return self._comparison(with_efficiency=True)
-
-    def _comparison(self, with_efficiency: bool) -> pd.DataFrame:
-        names, mle = self.model.param_names, self._mle
-        place = {name: i for i, name in enumerate(mle["param_names"])}
-        shared = [place[name] for name in names]
-        columns = {"mcle": self.params, "mcle_se": self.bse}
-        columns |= {"mle": mle["params"][shared], "mle_se": mle["bse"][shared]}
-        columns["efficiency"] = np.full(len(names), np.nan)
-        with suppress(UnavailableError):
-            if with_efficiency:
-                columns["efficiency"] = self._efficiency["by_param"]
-        return pd.DataFrame(columns, names)
 
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
         """The fitted mean.

@@ -55,7 +55,8 @@ class Structured(Objective):
         if not isinstance(self.dependence, Field):
             return {}
         upper, error = (float(each[self.n_own]) for each in limits())
-        return self.dependence.doubts(x[self.n_own :], upper, error)
+        fixed = error == 0
+        return {} if fixed else self.dependence.doubts(x[self.n_own :], upper, error)
 
     def remarks(self, x: Array) -> list[str]:
         return self.dependence.remarks(x[self.n_own :])

@@ -14,6 +14,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from compositelik._types import Array, Indices, Seed
 from compositelik.base import graph_input
 from compositelik.base.constraints import read_params
+from compositelik.base.core import NO_DATA
 from compositelik.base.description import Description, Layout
 from compositelik.base.design import Coordinates
 from compositelik.base.graph_results import (
@@ -28,7 +29,7 @@ from compositelik.base.intake import (
     read_sample,
     refuse_infinities,
 )
-from compositelik.base.model import NO_DATA, CompositeLikelihoodModel
+from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.base.questionnaire import as_columns
 from compositelik.errors import (
     DataWarning,
