@@ -35,6 +35,7 @@ from compositelik.models.glmm import PairwiseGLMM
 from compositelik.models.graphical import GraphicalModel
 from compositelik.models.independence import IndependenceLikelihood
 from compositelik.models.intraclass import IntraclassPairwise
+from compositelik.models.maxstable import MaxStable
 from compositelik.models.mvn import PseudoLikelihoodMVN
 from compositelik.models.ordinal import PairwiseOrdinal
 from compositelik.models.polychoric import polychoric
@@ -59,6 +60,7 @@ __all__ = [
     "IntraclassPairwise",
     "MLEResults",
     "Matern",
+    "MaxStable",
     "PairwiseAR1",
     "PairwiseFactor",
     "PairwiseGLMM",

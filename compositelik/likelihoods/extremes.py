@@ -1,0 +1,261 @@
+"""What inference needs of a max-stable fit: starts, deletions and simulation."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri_exp
+
+from compositelik._types import Array, Indices
+from compositelik.densities.gev import from_gumbel
+from compositelik.errors import UnavailableError
+from compositelik.likelihoods.extremal_pairs import Evaluation, ExtremalPairs, madogram
+from compositelik.likelihoods.objective import (
+    Deletions,
+    Derivatives,
+    Objective,
+    ScoreBlocks,
+)
+from compositelik.likelihoods.storms import draw_maxima
+from compositelik.structures.domains import REAL, BoxCox, Closed, Domain
+from compositelik.structures.extremal import ExtremalT, Schlather, Smith, Storms
+
+NO_DENSITY = (
+    "These parameters give the data no density: a response lies beyond an end point "
+    "of its GEV law, or two sites are perfectly dependent."
+)
+
+
+class ExtremesObjective(ExtremalPairs, Objective):
+    """The pairwise likelihood of ``MaxStable``. Each year is a unit."""
+
+    exact_moments = start_compares_peaks = False
+    smooth_at_zero = condenses_scores = True
+    lone_cov_type = "simulation"
+    repetitions = 100
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        sites = self.network.sites
+        self.domains = [REAL] * self.n_coef
+        self.domains += self.process.domains(sites.spacing, sites.extent)
+        self.n_units, self.n_obs = self.values.shape[1], int(self.seen.sum())
+        self.mass = float(self.degree.sum())
+        self.batch = int(np.clip(100_000 // self.values.size, 1, 50))
+        self._last: tuple[bytes, Evaluation | None] = b"", None
+        self._sampler: tuple[bytes, Storms] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_sampler": None}
+
+    def _like(self, values: Array) -> "ExtremesObjective":
+        return type(self)(values, self.network, self.process, self.surfaces)
+
+    def is_admissible(self, x: Array) -> bool:
+        """Whether ``x`` defines a law, which need not allow these data."""
+        if not self.in_domain(x) or (self.surfaces and not self.surfaces.allows(x)):
+            return False
+        return not isinstance(self.process, Smith) or x[-3] * x[-1] > x[-2] ** 2
+
+    def _at(self, x: Array) -> Evaluation | None:
+        if (last := self._last)[0] != x.tobytes():
+            found = self.evaluate(x) if self.is_admissible(x) else None
+            last = self._last = x.tobytes(), found
+        return last[1]
+
+    def _point(self, x: Array) -> Evaluation:
+        if (found := self._at(x)) is None:
+            raise UnavailableError(NO_DENSITY)
+        return found
+
+    def derivatives(self, x: Array) -> Derivatives | None:
+        if (found := self._at(x)) is None:
+            return None
+        return Derivatives(
+            float(found.values.sum()), found.scores.sum(0), found.hessian
+        )
+
+    def contributions(self, x: Array) -> Array:
+        return self._point(x).values
+
+    def scores(self, x: Array) -> Iterable[Array]:
+        return [self._point(x).scores]
+
+    def sensitivity(self, x: Array) -> Array:
+        """The observed H, with any direction of the wrong curvature turned over.
+
+        The squared scores of pairs estimate H only if their law is right. Under the
+        Smith process they can overstate it many times.
+        """
+        hessian = self._point(x).hessian
+        size = np.sqrt(np.abs(hessian.diagonal()))
+        size[size < 1e-150] = 1.0
+        values, vectors = np.linalg.eigh(hessian / size / size[:, None])
+        vectors *= size[:, None]
+        return vectors * np.abs(values) @ vectors.T
+
+    def expected_sensitivity(self, x: Array) -> Array:
+        """H, averaged over some 2,000 years that are simulated with a fixed seed."""
+        rng, count = np.random.default_rng(0), -(-2000 // self.n_units)
+        return (
+            -sum(self.simulated(x, rng)._point(x).hessian for _ in range(count)) / count
+        )
+
+    def _by_madogram(self, coef: Array) -> list[Array]:
+        """Points of a grid, from the best fit to the extremal coefficients down."""
+        network, process, sites = self.network, self.process, self.network.sites
+        uniform = np.exp(-np.exp(-self.gumbel(coef)))
+        some = slice(None, None, 1 + len(network.first) // 2000)
+        ends = network.first[some], network.second[some]
+        spread, count = madogram(uniform, *ends)
+        log = np.log(sites.separation(*ends))
+        bins = np.unique(np.round(4 * (log - log.min())), return_inverse=True)[1]
+        weight = np.bincount(bins, count) + 1e-9
+        spread = np.bincount(bins, np.nan_to_num(spread) * count) / weight
+        apart = process.along(np.exp(np.bincount(bins, log) / np.bincount(bins)))
+        steps = int(np.log(60 * sites.extent / sites.spacing) / 0.6)
+        ranges = np.geomspace(sites.spacing / 2, 30 * sites.extent, steps)
+        points = [point for reach in ranges for point in process.candidates(reach)]
+        fitted = np.array([process.coefficient(point, apart) for point in points])
+        misfit = (0.5 - 1 / (1 + fitted) - spread) ** 2 @ weight
+        return [np.append(coef, points[i]) for i in np.argsort(misfit, kind="stable")]
+
+    @cached_property
+    def _start(self) -> Array:
+        coef = np.empty(0)
+        if self.surfaces:
+            coef = self.surfaces.start(self.values, self.seen, self.degree)
+        points = self._by_madogram(coef)
+        return next((x for x in points[:20] if self._at(x)), points[0])
+
+    def start(self) -> Array:
+        return self._start.copy()
+
+    def _is_flat(self, x: Array) -> bool:
+        """Whether even the closest pair is as independent as the process allows."""
+        link = self.process.link(x[self.n_coef :], self.separation, 0).value.min()
+        return link > (1 - 1e-4 if isinstance(self.process, Schlather) else 2.0)
+
+    def rivals(self, x: Array) -> list[Array]:
+        """Without dependence, the likelihood creeps up as the range shrinks."""
+        if isinstance(self.process, Smith) or not self._is_flat(x):
+            return []
+        point = x.copy()
+        point[self.n_coef] = self.domains[self.n_coef].lower
+        return [point]
+
+    def idle(self, x: Array) -> list[int]:
+        at = dict(zip(self.process.names, range(self.n_coef, len(x)), strict=True))
+        for name, bound in (("nugget", "upper"), ("range", "lower")):
+            edge = name in at and x[at[name]] == getattr(self.domains[at[name]], bound)
+            if edge and self._is_flat(x):
+                return [i for other, i in at.items() if other not in (name, "df")]
+        return []
+
+    def alerts(self, x: Array) -> list[str]:
+        found, k = [], self.n_coef
+        if self._is_flat(x):
+            found.append(
+                "Even the closest sites are as independent as this process allows, so "
+                "the data do not determine its spatial parameters."
+            )
+        elif isinstance(self.process, ExtremalT) and any(
+            x[i] == self.domains[i].upper for i in (k, -1)
+        ):
+            found.append(
+                "The range and df grow together without limit, towards the "
+                "Brown-Resnick process. Use process='brown_resnick', or fix df."
+            )
+        if self.surfaces and (lowest := self.surfaces.at(x)[2].min()) < -0.5:
+            found.append(
+                f"The shape falls to {lowest:.2f}. Below -0.5 the estimates are not "
+                "normal, so intervals are unreliable. Check for capped or miscoded "
+                "values, and negate minima."
+            )
+        return found
+
+    def doubts(
+        self, x: Array, limits: Callable[[], tuple[Array, Array]]
+    ) -> dict[str, bool]:
+        if not isinstance(self.process, ExtremalT) or not np.isinf(limits()[0][-1]):
+            return {}
+        return {"The data allow an infinite df: the Brown-Resnick process.": False}
+
+    def interval_scale(self, x: Array, i: int, error: float) -> Domain:
+        name, domain = self.process.names[i - self.n_coef], self.domains[i]
+        if name == "smoothness" and self.process.structure.smoothest == 2:
+            return Closed(0.0, domain.upper)
+        if name in ("range", "df") and isinstance(self.process, ExtremalT):
+            return BoxCox(power=-1.0 if name == "df" else -0.5, unit=float(x[i]))
+        return super().interval_scale(x, i, error)
+
+    def deletions(self, x: Array, basis: Array | None) -> Deletions:
+        """A year that moves the estimate much also holds much of the curvature."""
+        n = self.n_units
+        scores = self._point(x).scores * (n + 2) / (n - 1)
+        return Deletions([scores].copy, np.empty((len(x), 0)), (n, n))
+
+    def repeated(self, counts: Indices) -> Objective:
+        return self._like(np.repeat(self.values, counts, axis=1))
+
+    def weighted_products(self, marks: Array) -> Array:
+        table = self._table(marks, 0.0)
+        pairs = (table * self.network.partners(table)).sum() / 2
+        return np.array([table[self.alone].sum(), pairs, 0.0])
+
+    def _table(self, cells: Array, blank: float = np.nan) -> Array:
+        """Sites by years, from observations that run year by year."""
+        table = np.full(self.seen.T.shape, blank)
+        table[self.seen.T] = cells
+        return table.T
+
+    def standardized_residuals(self, x: Array) -> Array:
+        return ndtri_exp(-np.exp(-self.gumbel(x).T[self.seen.T]))
+
+    def full(self) -> Objective:
+        raise UnavailableError(
+            f"The full density of a year sums over all partitions of its "
+            f"{len(self.values):,} sites into storms, with multivariate integrals in "
+            "each term; beyond about ten sites that is out of reach, and it is not "
+            "computed."
+        )
+
+    def variability_blocks(self, x: Array) -> ScoreBlocks:
+        raise UnavailableError(
+            "The exact J needs the law of four sites; cov_type='simulation' "
+            "estimates it."
+        )
+
+    def prior_variability(self, x: Array, seconds: float) -> None:
+        """Simulating enough years would cost many times the fit."""
+
+    def joint_seconds(self) -> float:
+        return 2e-7 * self.repetitions * len(self.network.first) * self.n_units
+
+    def _maxima(self, x: Array, count: int, rng: np.random.Generator) -> Array:
+        """Responses at every site, in ``count`` runs of all the years."""
+        params, sites = x[self.n_coef :], self.network.sites
+        if (sampler := self._sampler) is None or sampler[0] != params.tobytes():
+            sampler = params.tobytes(), self.process.storms(params, sites)
+            self._sampler = sampler
+        u = draw_maxima(sampler[1], len(sites), count * self.n_units, rng)
+        drawn = from_gumbel(u, *self.surfaces.at(x)) if self.surfaces else np.exp(u)
+        return drawn.reshape(count, self.n_units, -1)
+
+    def noise(self, x: Array, repetitions: int, rng: np.random.Generator) -> Array:
+        return self._maxima(x, repetitions, rng)[:, self.seen.T].T
+
+    def simulated(self, x: Array, rng: np.random.Generator) -> "ExtremesObjective":
+        return self._like(self._table(self.noise(x, 1, rng)[:, 0]))
+
+    def simulated_scores(self, x: Array, rng: np.random.Generator, size: int) -> Array:
+        """Years are independent, so their scores' outer products add up to J's.
+
+        Each year's score is a row; that is far more precise than their totals.
+        """
+        drawn = np.where(self.seen.T, self._maxima(x, size, rng), np.nan)
+        found = self._like(np.vstack(list(drawn)).T).evaluate(x, second=False)
+        if found is None:
+            raise UnavailableError(NO_DENSITY)
+        return found.scores
