@@ -8,6 +8,7 @@ import sys
 import warnings
 from functools import partial
 
+import auto_designs
 import field_designs
 import graphical
 import latent_designs
@@ -89,6 +90,7 @@ DESIGNS = [
     ("MVN, 200 rows of 3, t8", 92, partial(outcomes, n=200, heavy=True)),
     *latent_designs.DESIGNS,
     *field_designs.DESIGNS,
+    *auto_designs.DESIGNS,
     *graphical.DESIGNS,
 ]
 

@@ -402,7 +402,7 @@ BINARY = chain("ising")
         (BINARY + 1, {"family": "ising"}, "hold 2.0. Recode"),
         (BINARY - 1, {"family": "poisson"}, "not negative"),
         (BINARY / 2, {"family": "poisson"}, "hold 0.5"),
-        (BINARY, {"family": "potts"}, "not known"),
+        (BINARY, {"family": "potts"}, "'potts'; use"),
         (BINARY, {"family": sm.families.Gamma()}, "Gamma"),
         (BINARY.assign(c=1), {}, "'c' is constant"),
         (BINARY.assign(c=np.nan), {}, "never observed"),

@@ -7,11 +7,18 @@ import pandas as pd
 
 from compositelik._types import Array
 from compositelik.base import places
+from compositelik.base.core import NO_DATA
 from compositelik.base.formula import as_frame
-from compositelik.base.intake import PANDAS, as_container
+from compositelik.base.intake import PANDAS, as_container, check_alignment
 from compositelik.base.prediction import PredictionResults, read_exog
 from compositelik.base.results import CompositeLikelihoodResults
-from compositelik.errors import check_count, listing
+from compositelik.errors import (
+    DataWarning,
+    UnavailableError,
+    check_count,
+    listing,
+    warn,
+)
 from compositelik.graphics import maps
 from compositelik.inference.kriging import krige
 
@@ -61,6 +68,11 @@ class FieldResults(CompositeLikelihoodResults):
         field = np.zeros(len(coords), dtype=np.intp)
         if model._fields is not None:
             field = model._fields.get_indexer(groups)
+            if field.max() < 0:
+                warn(
+                    "None of these groups is in the fit; they get the mean.",
+                    DataWarning,
+                )
         sites = places.make_sites(
             coords[usable], field[usable], model._options["metric"]
         )
@@ -89,6 +101,8 @@ class FieldResults(CompositeLikelihoodResults):
     ) -> tuple[Array, Any, Array, Any]:
         """The design, the labels, the coordinates and the groups of the new places."""
         model, sample = self.model, self.model._sample
+        if sample is None:
+            raise UnavailableError(NO_DATA)
         axes, own_groups = model._options["axes"], sample.all_extras.get("groups")
         if exog is None and coords is None:
             rows = np.arange(len(sample.endog))
@@ -114,10 +128,16 @@ class FieldResults(CompositeLikelihoodResults):
             index = coords.index if isinstance(coords, PANDAS) else None
         else:
             design, index = read_exog(model, frame, transform)
-        if len(design) != len(found):
-            raise ValueError(
-                f"exog has {len(design)} rows but coords has {len(found)}."
-            )
+        if not len(found):
+            raise ValueError("There are no new places to predict.")
+        if isinstance(frame, pd.DataFrame) and isinstance(groups, str):
+            groups = frame.get(groups, groups)
+        given = {"exog": frame, "coords": coords, "groups": groups}
+        given = {k: v for k, v in given.items() if isinstance(v, PANDAS)}
+        shapes = {"coords": found, "exog": design}
+        if np.ndim(groups):
+            shapes["groups"] = as_container(groups)
+        check_alignment(shapes | given, list(given))
         if own_groups is None:
             if groups is not None:
                 raise ValueError("The model has one field, so leave groups out.")
@@ -200,8 +220,13 @@ class FieldResults(CompositeLikelihoodResults):
         if places.spatial_options(None, max_dist, "euclidean")["max_dist"] is None:
             grid = np.geomspace(sites.spacing / 10, sites.extent, 200)
             inside = grid[field.structure.curve(rest, grid) > np.exp(-1)]
-            max_dist = min(4 * inside.max(initial=2 * sites.spacing), sites.extent / 2)
+            max_dist = min(4 * inside.max(initial=2 * sites.spacing), sites.span / 2)
+        max_dist = min(
+            max_dist or np.inf, 2 * sites.extent if sites.spherical else sites.extent
+        )
         first, second = sites.sampled_pairs(max_dist, 2_000_000)
+        if not len(first):
+            raise ValueError(f"No two sites lie within max_dist={max_dist:g}.")
         apart = sites.separation(first, second)
         rho = field.correlation(rest, field.separation(first, second), 0).value
         columns = {

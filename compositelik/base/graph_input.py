@@ -7,20 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from statsmodels.genmod import families
 
 from compositelik._types import Array, Indices, Mask
+from compositelik.base import families
 from compositelik.base.design import working_data
 from compositelik.components.weights import check_weights
-from compositelik.errors import UnavailableError, check_choice, listing
+from compositelik.errors import UnavailableError, listing
 from compositelik.likelihoods.graph import GraphObjective
 
-FAMILIES = {
-    (families.Binomial, families.links.Logit): "ising",
-    (families.Gaussian, families.links.Identity): "gaussian",
-    (families.Poisson, families.links.Log): "poisson",
-}
-ALIASES = {"binomial": "ising", "binary": "ising", "normal": "gaussian"}
 PENALISE = "or use fit_regularized"
 
 
@@ -34,17 +28,8 @@ def read_family(family: Any, endog: Array) -> str:
             "or 'poisson' for counts. For 'ising', recode each node as 0 and 1, such "
             "as (endog + 1) / 2 for -1 and +1."
         )
-    if isinstance(family, str):
-        name = ALIASES.get(family.lower(), family.lower())
-        return check_choice("family", name, list(FAMILIES.values()))
-    family = family() if family in [kind for kind, _ in FAMILIES] else family
-    if (key := (type(family), type(getattr(family, "link", None)))) not in FAMILIES:
-        raise ValueError(
-            f"family is {key[0].__name__} with the link {key[1].__name__}. Use "
-            "Binomial(), Gaussian() or Poisson() with its default link: other "
-            "conditionals belong to no joint distribution with symmetric edges."
-        )
-    return FAMILIES[key]
+    found = families.read_family(family, ("logit", "gaussian", "poisson"))
+    return found.replace("logit", "ising")
 
 
 def check_values(endog: Array, family: str, names: list[str]) -> None:

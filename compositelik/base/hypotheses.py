@@ -93,6 +93,19 @@ class HypothesisResults(SandwichResults):
             return self._working_cov_of(rows) * (np.nan if lost else 1.0)
 
         hypothesis = Hypothesis(self._maximum, null, rows, covariance, self._df)
+        idle = null.objective.idle(null.x)
+        if (
+            not all(null.constraints.matrix[:, i].any() for i in idle)
+            and adjustment != "none"
+        ):
+            # W is then a maximum over a parameter that only the alternative has.
+            if adjustment not in (None, "bootstrap"):
+                raise UnavailableError(
+                    f"{self.model.param_names[idle[-1]]} has no effect under this "
+                    "null, so no chi-square applies. Use adjustment='bootstrap'."
+                )
+            if hypothesis.raw:
+                adjustment = "bootstrap"
         if adjustment == "bootstrap":
             return hypothesis.bootstrap(*vars(simulation).values())
         self._check_supported(len(rows))

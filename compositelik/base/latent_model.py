@@ -10,15 +10,16 @@ from compositelik._types import Array, Indices
 from compositelik.base import places
 from compositelik.base.description import Description, Layout
 from compositelik.base.design import Coordinates
+from compositelik.base.families import (
+    fit_margins,
+)
 from compositelik.base.intake import Sample, read_sample
 from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.base.nesting import named_embedding
 from compositelik.base.timeline import keep_positions, read_series
 from compositelik.components.arrangement import Arrangement
 from compositelik.errors import check_choice, check_count, listing
-from compositelik.inference.optimize import maximize
 from compositelik.likelihoods.latent import LatentObjective, moment_starts
-from compositelik.likelihoods.margins import Margins
 from compositelik.likelihoods.responses import Responses
 from compositelik.structures.covariance import STRUCTURES
 from compositelik.structures.dependence import Tabulated
@@ -151,14 +152,16 @@ class LatentModel(CompositeLikelihoodModel):
     ) -> None:
         """Find a start from margins and moments, and call ``_setup``."""
         arrangement, layout = arranged
-        own = _fit_margins(responses, coordinates, names)
+        own = fit_margins(responses, coordinates, names)
         objective = LatentObjective(responses, arrangement, own)
         starts = sorted(moment_starts(objective, own), key=lambda each: -each[0])
-        objective.initial = next(
-            x
-            for _, start in starts
-            for x in _shrunk(start, len(own))
-            if objective.is_admissible(x)
+        objective.begin_at(
+            next(
+                x
+                for _, start in starts
+                for x in _shrunk(start, len(own))
+                if objective.is_admissible(x)
+            )
         )
         names = names + arrangement.dependence.names
         self._setup(
@@ -217,29 +220,3 @@ def _check_balance(groups: Any) -> None:
             "cov_struct='unstructured' needs time, to say which occasion each row is, "
             "because the groups differ in size."
         )
-
-
-def _fit_margins(
-    responses: Responses, coordinates: Coordinates, names: list[str]
-) -> Array:
-    """The estimate under independence. Raises if the regressors separate the data."""
-    margins = Margins(responses)
-    path = [margins.start()]
-
-    def watch(x: Array) -> None:
-        # Once all else has settled, a step that harms no response proves separation.
-        step, path[0] = x - path[0], x
-        gains = responses.improves(margins.widen(step))
-        if gains.max() > 1e-3 and gains.min() > -1e-7 * gains.max():
-            size = np.linalg.norm(coordinates.inverse, axis=0)
-            moved = np.abs(coordinates.push(step) * size)
-            involved = np.array(names[: len(x)])[moved > 1e-4 * moved.max()].tolist()
-            raise ValueError(
-                f"The data are separated: {listing(involved, 12)} can predict some "
-                "responses perfectly, so the estimates would be infinite. Remove that "
-                "regressor or those rows, or merge rare levels."
-            )
-
-    if not len(path[0]):
-        return margins.widen(path[0])
-    return margins.widen(maximize(margins, maxiter=60, tol=1e-7, callback=watch).x)

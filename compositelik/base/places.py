@@ -69,7 +69,7 @@ def spatial_options(neighbors: Any, max_dist: Any, metric: str) -> dict[str, Any
 
 def make_sites(coords: Array, field: Indices, metric: str) -> Sites:
     spherical = metric == "great_circle"
-    if spherical and (coords.shape[1] != 2 or (np.abs(coords) > [360, 90]).any()):
+    if spherical and (coords.shape[1] != 2 or (np.abs(coords) > [540, 90]).any()):
         raise ValueError(
             "With metric='great_circle', coords must be longitude and then latitude, "
             f"in degrees; these span {coords.min(0)} to {coords.max(0)}."
@@ -135,6 +135,9 @@ def read_field(
     if (twice := repeated_sites(sites)).size:  # these, too, need an order of their own
         keys = (*sample.exog[cells[order]].T, *sites.points[::-1], sites.field)
         order = order[np.lexsort((sample.endog[cells[order]], *keys))]
+        # That order must not tell of the responses, or blocks and neighbours would.
+        scrambled = np.random.default_rng(0).permutation(len(order))
+        order = order[np.lexsort((scrambled, *sites.points[::-1], sites.field))]
         if structure.nugget == 0 and not repeats:
             raise ValueError(
                 f"coords repeats a place at rows "

@@ -109,7 +109,7 @@ class PredictionResults:
     def _error(self, obs: bool) -> Array:
         if obs and "obs" not in self._errors:
             raise UnavailableError(
-                "A new response is far from normal here; use simulate for its spread."
+                "There is no interval for a new response here; use simulate."
             )
         return self._errors["obs" if obs else "mean"]
 

@@ -64,6 +64,12 @@ def plot_map(
     model, own = results.model, results._new_rows(None, None, None, True)[2]
     if own.shape[1] != 2:
         raise UnavailableError(f"A map needs two coordinates, not {own.shape[1]}.")
+    spherical = model._options["metric"] == "great_circle"
+    if spherical:  # cut the circle of longitudes where the sites leave most room
+        around = np.sort(own[:, 0] % 360)
+        west = around[np.diff(around, prepend=around[-1] - 360).argmax()]
+        west -= 360 * (west > 180)
+        own[:, 0] = (own[:, 0] - west + 1e-9) % 360 + west
     on_grid = exog is None and coords is None and not np.ptp(model.exog, axis=0).any()
     if on_grid:
         axes = np.linspace(own.min(0), own.max(0), 80).T
@@ -71,16 +77,24 @@ def plot_map(
     found = results.krige(exog, coords, groups=groups)
     values = np.asarray(found.predicted_mean if which == "mean" else found.se_mean)
     ax, points = _axes(ax), results._new_rows(exog, coords, groups, True)[2]
+    if spherical and not on_grid:
+        points = points.copy()
+        points[:, 0] = (
+            (points[:, 0] - own[:, 0].mean() + 180) % 360 + own[:, 0].mean() - 180
+        )
     if on_grid:
         image = ax.pcolormesh(*axes, values.reshape(80, 80), rasterized=True)
     else:
         size = np.clip(60_000 / len(points), 1, 40)
-        image = ax.scatter(*points.T, size, values, "s", linewidths=0, rasterized=True)
+        image = ax.scatter(
+            *points.T, size, values, marker="s", linewidths=0, rasterized=True
+        )
     if len(own) <= 2000 and (exog is not None or coords is not None):
         ax.plot(*own[~np.isnan(model.endog)].T, "k.", markersize=2)
     label = _text(model.endog_names) if which == "mean" else "Standard error"
     ax.figure.colorbar(image, ax=ax, label=label)
     names = [_text(name.removeprefix("coords ")) for name in model._options["axes"]]
     names = [f"Coordinate {name}" if name.isdigit() else name for name in names]
-    ax.set(xlabel=names[0], ylabel=names[1], aspect="equal")
+    aspect = 1 / np.cos(np.radians(own[:, 1].mean())) if spherical else 1
+    ax.set(xlabel=names[0], ylabel=names[1], aspect=aspect)
     return ax.figure

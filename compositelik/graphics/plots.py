@@ -195,7 +195,7 @@ def plot_diagnostics(results: Any, *, fig: Any = None) -> Any:
     quantiles.set(xlabel="Normal quantile", ylabel="Standardised residual")
     objective = results.model._objective
     in_time = hasattr(objective, "innovation_correlations")
-    if not in_time and objective.n_units < 2:
+    if not in_time and (objective.n_units < 2 or objective.has_window):
         last.hist(residuals, bins=30)
         last.set(xlabel="Standardised residual", ylabel="Count")
     elif not in_time:

@@ -5,7 +5,8 @@ from scipy import linalg
 
 from compositelik._linalg import chunks
 from compositelik._types import Array
-from compositelik.structures.field import RIDGE, Field
+from compositelik.errors import UnavailableError
+from compositelik.structures.field import RIDGE, SINGULAR, Field
 from compositelik.structures.sites import Sites
 
 # Fields of up to this many sites are predicted from all of them.
@@ -29,7 +30,10 @@ def krige(
                 np.flatnonzero(s.field == label) for s in (field.sites, new)
             )
             matrix = field.matrix(params, own[None])[0] + RIDGE * np.eye(len(own))
-            root = linalg.cholesky(matrix, lower=True)
+            try:
+                root = linalg.cholesky(matrix, lower=True)
+            except np.linalg.LinAlgError:
+                raise UnavailableError(SINGULAR) from None
             whitened = linalg.solve_triangular(root, rows[:, own].T, lower=True)
             for part in chunks(len(targets), len(own)):
                 at = targets[part]

@@ -118,6 +118,12 @@ def maximize(
     if method != "newton" and maxiter and not np.isnan(objective.value(x)):
         x = _scipy_search(objective, x, constraints, SCIPY_METHODS[method], maxiter)
     best = _newton(objective, x, constraints, maxiter, tol, callback)
+    for other in (
+        objective.restarts(best.x) if start is None and not constraints else ()
+    ):
+        found = _newton(objective, other, constraints, maxiter, tol)
+        if found.converged and found.value > best.value + 1e-6:
+            best = found
     compared = objective.start_compares_peaks and start is None and not constraints
     if best.converged and not compared:
         for rival in objective.rivals(best.x):
@@ -171,6 +177,17 @@ def _edges(
     }
 
 
+def _room(x: Array, step: Array, linked: list[tuple[int, Domain]]) -> dict[int, float]:
+    """The lengths of the step that take parameters to their closed bounds."""
+    room = {}
+    for i, domain in linked:
+        bound = domain.upper if step[i] > 0 else domain.lower
+        if isinstance(domain, Closed) and step[i] and np.isfinite(bound):
+            gap = (domain.link(bound) - domain.link(x[i])) * domain.slope(x[i])
+            room[i] = float(gap / step[i] * (1 + 1e-9))
+    return room
+
+
 def _newton(
     objective: Objective,
     x: Array,
@@ -202,6 +219,15 @@ def _newton(
         solver = try_solver(-_add_diagonal(here.hessian, bend), basis)
         solver = solver or _safe_solver(objective, x, basis)
         step = solver.solve(here.score)
+        room = _room(x, step, linked)
+        if blocked := [i for i, length in room.items() if not length]:
+            # The score lets these leave their bound, but the step would pass it.
+            free = constraints.holding(x, at_edge + blocked).basis(
+                here.hessian.diagonal()
+            )
+            curvature = -_add_diagonal(here.hessian, bend)
+            solver = try_solver(curvature, free) or _safe_solver(objective, x, free)
+            room = _room(x, step := solver.solve(here.score), linked)
         gain = float(step @ here.score) / objective.mass
         # Rounding sets a floor under the score: stop when a tiny gain stalls.
         converged = gain <= tol**2 or (gain < 1e-13 and gain > previous / 2)
@@ -228,7 +254,10 @@ def _newton(
                     break
             elif there and (there.value > here.value or gain < 1e-11):
                 break
-            length /= 2
+            # A step that is cut off at a bound may fall; one that ends there will not.
+            length = max(
+                [length / 2, *(each for each in room.values() if each < length)]
+            )
         else:
             converged = gain < 1e-9
             break

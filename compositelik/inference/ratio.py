@@ -130,7 +130,8 @@ class Hypothesis:
         self.d, self.raw = len(self.rows), raw_statistic(self.fit, self.null)
         self.boundary = _boundary_parameters(self.fit, self.null)
         # An estimate that already lies on the tested boundary adds nothing to W.
-        if settled := [i for i in self.boundary if i in self.fit.at_edge]:
+        edges = [i for i in self.fit.at_edge if self.fit.x[i] == self.null.x[i]]
+        if settled := [i for i in self.boundary if i in edges]:
             rows = self.rows.copy()
             rows[:, settled] = 0
             self.rows = rows[rows.any(1)]

@@ -18,7 +18,7 @@ from compositelik.likelihoods.leverage import whitener
 from compositelik.likelihoods.objective import Derivatives, Objective, ScoreBlocks
 from compositelik.likelihoods.structured import Structured
 from compositelik.structures.domains import POSITIVE, REAL
-from compositelik.structures.field import EXACT_SITES, Field, sparse_rows
+from compositelik.structures.field import EXACT_SITES, SINGULAR, Field, sparse_rows
 
 Terms = list[Conditionals | Blocks]
 
@@ -91,7 +91,8 @@ class FieldObjective(Structured):
 
     def sensitivity(self, x: Array) -> Array:
         found = self._evaluate(x)
-        assert found is not None
+        if found is None:
+            raise UnavailableError(SINGULAR)
         return found[1]
 
     def contributions(self, x: Array) -> Array:

@@ -55,6 +55,13 @@ class LatentObjective(LatentPairs, Structured):
         self.repetitions = 400 if len(self.first) <= 100_000 else 100
         self.batch = int(np.clip(2_000_000 // self.n_obs, 1, 400))
 
+    def begin_at(self, start: Array) -> None:
+        """Set the start, which also shows whether a series is long enough for HAC."""
+        self.initial, domain = start, self.domains[-1]
+        gap = domain.typical if isinstance(domain, Autocorrelation) else 0
+        if self.layout.in_time and self.n_obs * (1 - abs(start[-1]) ** gap) >= 1000:
+            self.lone_cov_type, self.lone_is_calibrated = "hac", False
+
     def rivals(self, x: Array) -> list[Array]:
         """An empty cell lets the likelihood creep up until a correlation is one."""
         curvature, points = (

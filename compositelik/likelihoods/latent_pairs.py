@@ -43,17 +43,22 @@ def by_component(gradient: Array, nodes: Indices, jacobian: Any) -> Any:
     return sparse.csr_array(entries, (m, jacobian.shape[0])) @ jacobian
 
 
+def _is_thin(matrix: Any) -> bool:
+    """Whether rows are so nearly empty that sparse products beat dense ones."""
+    return matrix.shape[1] > 8 * matrix.nnz / matrix.shape[0] + 16
+
+
 def chain(hessian: Array, nodes: Indices, jacobian: Any) -> Array:
     """The sum over components of D' hessian D, for each one's rows D."""
     (width, m), p = nodes.shape, jacobian.shape[1]
     blocks = np.ascontiguousarray(hessian.transpose(2, 0, 1))
-    if sparse.issparse(jacobian):
+    if sparse.issparse(jacobian) and _is_thin(jacobian):
         rows, shape = jacobian[nodes.T.ravel()], (width * m,) * 2
         middle = sparse.bsr_array((blocks, np.arange(m), np.arange(m + 1)), shape)
         return (rows.T @ (middle.tocsr() @ rows)).toarray()
     total = np.zeros((p, p))
-    for part in chunks(m, width * p, 50_000):
-        rows = jacobian.take(nodes.T[part], axis=0)
+    for part in chunks(m, width * p, 150_000):
+        rows = dense(jacobian[nodes.T[part].ravel()]).reshape(-1, width, p)
         total += rows.reshape(-1, p).T @ (blocks[part] @ rows).reshape(-1, p)
     return total
 
@@ -98,7 +103,7 @@ class LatentPairs(Objective):
         """The nodes' derivatives; sparse if that saves much."""
         design, slopes = responses.linear[0], np.pad(rho.gradient.T, ((0, 1), (0, 0)))
         n, p = design.shape[0], len(self.domains)
-        if p > 8 * design.nnz / n + 16:
+        if p > 8 * design.nnz / n + 16 or (n * p > 1e6 and design.nnz < n * p / 3):
             return sparse.block_diag([design, sparse.csr_array(slopes)], format="csr")
         result = np.zeros((n + len(slopes), p))
         result[:n, : self.n_own], result[n:, self.n_own :] = design.toarray(), slopes

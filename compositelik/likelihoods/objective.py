@@ -219,6 +219,10 @@ class Objective(ABC):
         """Points that may lie on a higher peak than the local maximum ``x``."""
         return []
 
+    def restarts(self, x: Array) -> list[Array]:
+        """Points from which a search may find a higher peak than the maximum ``x``."""
+        return []
+
     def idle(self, x: Array) -> list[int]:
         """Parameters that have no effect, because another is on its boundary."""
         return []

@@ -34,13 +34,21 @@ class Structured(Objective):
         return [self.n_own + i for i in self.dependence.idle(x[self.n_own :])]
 
     def rivals(self, x: Array) -> list[Array]:
-        if not isinstance(self.dependence, Field) or self.idle(x):
+        if not isinstance(self.dependence, Field):
             return []
         if not self.dependence.is_faint(x[self.n_own :]):
             return []
-        return [
-            np.append(x[: self.n_own], self.dependence.uncorrelated(x[self.n_own :]))
-        ]
+        point = np.append(
+            x[: self.n_own], self.dependence.uncorrelated(x[self.n_own :])
+        )
+        return [point] if (point != x).any() else []
+
+    def restarts(self, x: Array) -> list[Array]:
+        if not isinstance(self.dependence, Field) or self.n_obs > 10_000:
+            return []
+        points = self.dependence.other_scales(x[self.n_own :])
+        points = [np.append(x[: self.n_own], each) for each in points]
+        return [each for each in points if self.is_admissible(each)]
 
     def law(self, x: Array) -> Array:
         self.dependence.check_law(x[self.n_own :])

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod import families
 
 from compositelik._types import Array, Indices, Mask
 from compositelik.base.auto_results import AutoResults
@@ -17,8 +16,13 @@ from compositelik.base.design import (
     spans_constant,
     working_data,
 )
+from compositelik.base.families import (
+    fit_margins,
+    read_family,
+    refuse_non_counts,
+    total_offset,
+)
 from compositelik.base.intake import Sample, as_container, as_floats, read_sample
-from compositelik.base.latent_model import _fit_margins
 from compositelik.base.model import CompositeLikelihoodModel
 from compositelik.base.prediction import read_exog
 from compositelik.components.lattice import Lattice, read_adjacency
@@ -28,13 +32,8 @@ from compositelik.errors import UnavailableError, check_choice, listing
 from compositelik.likelihoods.auto import AutoDiscrete, AutoObjective
 from compositelik.likelihoods.auto_normal import AutoNormal
 from compositelik.likelihoods.responses import Counts
-from compositelik.models.glmm import _refuse_non_counts, total_offset
 
-FAMILIES = {
-    "gaussian": (families.Gaussian, families.links.Identity, "auto-normal"),
-    "logit": (families.Binomial, families.links.Logit, "autologistic"),
-    "poisson": (families.Poisson, families.links.Log, "auto-Poisson"),
-}
+TITLES = {"gaussian": "auto-normal", "logit": "autologistic", "poisson": "auto-Poisson"}
 
 
 class _Subset(NamedTuple):
@@ -111,7 +110,7 @@ class AutoModel(CompositeLikelihoodModel):
         weights: Any = None,
         missing: str = "none",
     ) -> None:
-        kind = _read_family(family)
+        kind = read_family(family, tuple(TITLES))
         if offset is not None and kind == "gaussian":
             raise ValueError("offset is for counts and 0/1; subtract it from endog.")
         sample = read_sample(endog, exog, missing, offset=offset)
@@ -289,24 +288,6 @@ class AutoModel(CompositeLikelihoodModel):
         return result
 
 
-def _read_family(family: Any) -> str:
-    named = {None: "gaussian", "gaussian": "gaussian", "poisson": "poisson"}
-    named["binomial"] = "logit"
-    if (key := family.lower() if isinstance(family, str) else family) in named:
-        return named[key]
-    family = family() if isinstance(family, type) else family
-    found = type(family), type(getattr(family, "link", None))
-    for kind, (*wanted, _) in FAMILIES.items():
-        if found == tuple(wanted):
-            return kind
-    shown = f"{found[0].__name__} with the link {found[1].__name__}"
-    raise ValueError(
-        f"family is {repr(family) if isinstance(family, str) else shown}; use "
-        "statsmodels' Gaussian(), Binomial() or Poisson(). Only their default links "
-        "give conditionals that agree with one another."
-    )
-
-
 def _check_labels(adjacency: Any, index: pd.Index) -> None:
     """Matrices match rows by position, so the same labels must be in one order."""
     several = adjacency if isinstance(adjacency, list | tuple) else [adjacency]
@@ -322,7 +303,7 @@ def _check_labels(adjacency: Any, index: pd.Index) -> None:
 def _check_responses(sample: Sample, kind: str, used: Indices) -> None:
     y, name = sample.endog, f"endog {sample.endog_names[0]!r}"
     if kind == "poisson":
-        _refuse_non_counts(y, sample.labels, name)
+        refuse_non_counts(y, sample.labels, name)
     elif (wrong := np.flatnonzero((y != 0) & (y != 1) & ~np.isnan(y))).size:
         raise ValueError(
             f"{name} is not 0 or 1 at rows {listing(sample.labels(wrong))}, such as "
@@ -364,7 +345,7 @@ def _glm_estimate(objective: AutoDiscrete, exog: Array, names: list[str]) -> Arr
     design, coordinates = orthonormal(columns, names)
     y, offset = objective.y[used], objective.everywhere[-1, lattice.observed[used]]
     counts = Counts(y.astype(int), design, np.ones(len(y)), offset, objective.family)
-    return coordinates.to_natural(_fit_margins(counts, coordinates, names)[:-1])
+    return coordinates.to_natural(fit_margins(counts, coordinates, names)[:-1])
 
 
 def _read_sums(sums: Any, n: int, k: int) -> Array:
@@ -380,7 +361,7 @@ def _read_sums(sums: Any, n: int, k: int) -> Array:
 
 def _describe(objective: AutoObjective, kind: str, weighted: bool) -> Description:
     lattice = objective.lattice
-    facts = {"Family": FAMILIES[kind][2], "Components": "full_conditional"}
+    facts = {"Family": TITLES[kind], "Components": "full_conditional"}
     facts["Weights"] = "given" if weighted else "equal"
     facts["Neighbour pairs"] = str(lattice.graph.nnz // 2)
     description = Description(facts, nobs=len(objective.y), settings={"family": kind})

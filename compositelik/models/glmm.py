@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod import families
 
-from compositelik._types import Array, Indices
+from compositelik._types import Array
 from compositelik.base.arrange import Arranger
 from compositelik.base.constraints import read_params
 from compositelik.base.description import Description
 from compositelik.base.design import orthonormal, spans_constant
+from compositelik.base.families import (
+    read_family,
+    refuse_non_counts,
+    total_offset,
+)
 from compositelik.base.formula import as_frame
 from compositelik.base.glmm_results import GLMMResults
 from compositelik.base.intake import Sample, as_container, as_floats, as_table
@@ -26,13 +30,6 @@ from compositelik.likelihoods.responses import Counts
 from compositelik.structures.dependence import Effects, Serial
 from compositelik.structures.field import Field
 from compositelik.structures.spatial import SpatialStructure
-
-LINKS = {
-    (families.Poisson, families.links.Log): "poisson",
-    (families.Binomial, families.links.Logit): "logit",
-    (families.Binomial, families.links.Probit): "probit",
-    (families.Binomial, families.links.CLogLog): "cloglog",
-}
 
 
 class PairwiseGLMM(LatentModel):
@@ -130,7 +127,10 @@ class PairwiseGLMM(LatentModel):
             "weights": weights,
             "pairs": pairs,
         }
-        link, trials = _read_family(family), None
+        link, trials = (
+            read_family(family, ("poisson", "logit", "probit", "cloglog")),
+            None,
+        )
         if np.ndim(endog) == 2 and np.shape(endog)[1] > 1:
             endog, trials = _shares(endog, link)
         elif link != "poisson" and endog is not None:
@@ -242,34 +242,6 @@ class PairwiseGLMM(LatentModel):
         return counts / self._latent.responses.trials[:, None]
 
 
-def total_offset(n: int, used: Any, offset: Any = 0.0, exposure: Any = 1.0) -> Array:
-    if {np.shape(offset), np.shape(exposure)} - {(), (n,)}:
-        raise ValueError(
-            f"offset and exposure must have one value for each of {n} rows."
-        )
-    if (wrong := np.flatnonzero(used & (exposure <= 0))).size:
-        raise ValueError(
-            f"exposure must be positive, and is not at positions "
-            f"{listing(wrong.tolist())}. Leave those rows out."
-        )
-    return offset + np.log(np.where(exposure <= 0, np.nan, exposure)) + np.zeros(n)
-
-
-def _read_family(family: Any) -> str:
-    named = {None: families.Poisson, "poisson": families.Poisson}
-    named["binomial"] = families.Binomial
-    family = named.get(family.lower() if isinstance(family, str) else family, family)
-    family = family() if isinstance(family, type) else family
-    if (key := (type(family), type(getattr(family, "link", None)))) not in LINKS:
-        shown = f"{key[0].__name__} with the link {key[1].__name__}"
-        raise ValueError(
-            f"family is {repr(family) if isinstance(family, str) else shown}; use "
-            "statsmodels' Poisson(), or Binomial() with the logit, probit or cloglog "
-            "link."
-        )
-    return LINKS[key]
-
-
 def _shares(endog: Any, link: str) -> tuple[Any, Array]:
     """From successes and failures, the share of successes and the trials."""
     given = as_container(endog)
@@ -280,7 +252,7 @@ def _shares(endog: Any, link: str) -> tuple[Any, Array]:
             "family=Binomial(), two: successes and failures."
         )
     index = getattr(given, "index", np.arange(len(table)))
-    _refuse_non_counts(table, lambda rows: index[rows[:20]].tolist(), "endog")
+    refuse_non_counts(table, lambda rows: index[rows[:20]].tolist(), "endog")
     trials = table.sum(1)
     share = table[:, 0] / np.where(trials > 0, trials, np.nan)
     if isinstance(endog, pd.DataFrame):
@@ -288,26 +260,9 @@ def _shares(endog: Any, link: str) -> tuple[Any, Array]:
     return share, np.where(trials > 0, trials, 1.0)
 
 
-def _refuse_non_counts(values: Array, labels: Any, name: str) -> None:
-    faults = {
-        "infinite or huge": np.abs(values) > 1e15,
-        "negative": values < 0,
-        "fractional": np.abs(np.nan_to_num(values) - np.rint(np.nan_to_num(values)))
-        > 1e-6,
-    }
-    for word, wrong in faults.items():
-        rows: Indices = np.flatnonzero(wrong.reshape(len(values), -1).any(1))
-        if rows.size:
-            raise ValueError(
-                f"{name} has {word} counts, such as {values[wrong][0]:g}, at rows "
-                f"{listing(labels(rows))}. Give whole counts, with NaN for a missing "
-                "one. Rates need an exposure, and shares need successes and failures."
-            )
-
-
 def _read_counts(sample: Sample, trials: Array, link: str) -> Array:
     counts, name = sample.endog * trials, f"endog {sample.endog_names[0]!r}"
-    _refuse_non_counts(counts, sample.labels, name)
+    refuse_non_counts(counts, sample.labels, name)
     if link != "poisson" and (above := np.flatnonzero(sample.endog > 1)).size:
         raise ValueError(
             f"{name} exceeds 1 at rows {listing(sample.labels(above))}. A binomial "

@@ -25,7 +25,7 @@ DRAW_NEIGHBORS = 20
 RIDGE = 1e-9
 SINGULAR = (
     "The correlation matrix is not positive definite at these parameters. Allow a "
-    "nugget, or use a lower smoothness."
+    "nugget, or use a lower smoothness; on the whole globe, the exponential."
 )
 
 
@@ -133,6 +133,21 @@ class Field(Dependence):
             point[0] = self.domains[0].lower
         return point
 
+    def other_scales(self, params: Array) -> list[Array]:
+        """Clustered sites can have one peak for each scale: within and between."""
+        sites = self.sites
+        if sites.spacing > 0.1 * sites.span / np.sqrt(self.sizes.max()):
+            return []
+        start = self.values(params) | {
+            "nugget": 0.3,
+            "smoothness": self.structure.exponential,
+        }
+        return [
+            np.array([(start | {"range": reach})[name] for name in self.names])
+            for reach in (3 * sites.spacing, sites.span / 10)
+            if abs(np.log(reach / params[0])) > 1.5
+        ]
+
     def is_faint(self, params: Array) -> bool:
         """Whether so little correlation could well be fitted to independent values."""
         rows = np.arange(0, len(self.sites), 1 + len(self.sites) // 1000)
@@ -149,7 +164,7 @@ class Field(Dependence):
         A field of d dimensions holds (side / range) ** d independent patches. As far
         as their number limits the precision, the error grows as range ** (1 + d / 2).
         """
-        sides = np.ptp(self.sites.points, axis=1)
+        sides = self.sites.sides
         d = (
             min(
                 np.count_nonzero(sides > params[0] / 10),
@@ -157,16 +172,20 @@ class Field(Dependence):
             )
             or 1
         )
-        patches = len(self.sizes) * (self.sites.extent / np.sqrt(d) / params[0]) ** d
+        patches = len(self.sizes) * (self.sites.span / np.sqrt(d) / params[0]) ** d
         share = min(6 / patches / max((error / estimate) ** 2, 1e-12), 1.0)
         return BoxCox(power=-max(share * d / 2, 1e-3), unit=float(estimate))
 
     def doubts(self, params: Array, upper: float, error: float) -> dict[str, bool]:
         """Whether the range is determined, given its upper limit and its error."""
-        start, extent = "The data cannot determine range: ", self.sites.extent
+        start, extent = "The data cannot determine range: ", self.sites.span
         long = params[0] > extent / 5
-        if self.is_faint(params) or (error > params[0] and not long):
+        if self.is_faint(params):
             return {f"{start}the sites show too little correlation for that.": True}
+        if error > params[0] and not long:
+            return {
+                f"{start}its error exceeds it. Fixing smoothness or nugget helps.": True
+            }
         if upper < extent:
             return {}
         reason = (

@@ -56,6 +56,18 @@ class Sites:
         return float(np.linalg.norm(np.ptp(self.points, axis=1)))
 
     @cached_property
+    def sides(self) -> Array:
+        """Those of the box that holds the sites, but for a few remote ones."""
+        low, high = np.quantile(
+            self.points[:, :: 1 + len(self) // 5000], [0.03, 0.97], 1
+        )
+        return (high - low) / 0.94
+
+    @cached_property
+    def span(self) -> float:
+        return float(np.linalg.norm(self.sides)) or self.extent
+
+    @cached_property
     def spacing(self) -> float:
         """The median distance from a place to the nearest other one."""
         rows = self.searchable[self.order()]
@@ -105,6 +117,12 @@ class Sites:
             first, second = self.tree.query_pairs(reach, output_type="ndarray").T
             return np.divmod(np.sort(first * n + second), n)
         _check_pairs(n * min(neighbors, n))
+        order = self.order()
+        starts = np.flatnonzero(
+            np.diff(self.searchable[order], axis=0, prepend=np.nan).any(1)
+        )
+        if np.diff(starts, append=n).max() > max(neighbors // 2, 1):
+            return self._pairs_of_crowds(order, starts, neighbors, max_dist)
         rows, width, keys = self.tree.indices, neighbors + 2, []
         while rows.size:
             distance, other = self.tree.query(
@@ -118,6 +136,28 @@ class Sites:
             rows, width = rows[~done], 2 * width
         ordered = np.sort(np.concatenate(keys))
         return np.divmod(ordered[np.diff(ordered, prepend=-1) > 0], n)
+
+    def _pairs_of_crowds(
+        self, order: Indices, starts: Indices, neighbors: int, max_dist: float | None
+    ) -> tuple[Indices, Indices]:
+        """Where rows crowd on places, those would be one another's only neighbours.
+
+        So each row is paired with the next few at its place, and with one row of each
+        neighbouring place.
+        """
+        n, sizes = len(self), np.diff(starts, append=len(self))
+        a, b = self.take(order[starts]).pairs(neighbors, max_dist)
+        counts = np.maximum(sizes[a], sizes[b])
+        turn = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        ends = [
+            [starts[e] + turn % sizes[e] for e in np.repeat([a, b], counts, axis=1)]
+        ]
+        place = np.repeat(np.arange(len(sizes)), sizes)
+        for lag in range(1, max(neighbors // 2, 1) + 1):
+            rows = np.flatnonzero(place[lag:] == place[:-lag])
+            ends.append([rows, rows + lag])
+        first, second = np.sort(order[np.hstack(ends)], axis=0)
+        return np.divmod(np.sort(first * n + second), n)
 
     def sampled_pairs(self, max_dist: float, most: int) -> tuple[Indices, Indices]:
         """About ``most`` pairs at most: those within ``max_dist`` among some sites."""

@@ -47,8 +47,7 @@ def need_units(fit: Maximum) -> int:
     if fit.objective.n_units < 2:
         raise UnavailableError(
             "There is one independent unit, whose score is zero at the estimate. "
-            "Give groups, or use a cov_type that does not compare units, "
-            "such as 'model'."
+            "Use a cov_type that does not compare units, such as 'hac' or 'simulation'."
         )
     return fit.objective.n_units
 
@@ -56,7 +55,7 @@ def need_units(fit: Maximum) -> int:
 def need_series(fit: Maximum) -> Indices:
     if fit.objective.series_sizes is None:
         raise UnavailableError(
-            "This cov_type is for time series; use 'jackknife' or 'cluster'."
+            "This cov_type, with these options, is for time series; use the default."
         )
     return fit.objective.series_sizes
 

@@ -10,6 +10,7 @@ from compositelik._types import Seed
 from compositelik.errors import check_count
 from compositelik.inference.optimize import Maximum
 from compositelik.inference.replicate import replicate_batches
+from compositelik.inference.subspace import try_solver
 from compositelik.inference.variability.estimate import (
     Variability,
     model_df,
@@ -35,10 +36,17 @@ def _allow_for_plug_in(fit: Maximum, plain: Variability) -> Variability:
     coefficient's variance few degrees of freedom, as in Kenward and Roger (1997).
     """
     objective, x, k = fit.objective, fit.x, fit.objective.n_coef
-    influence = fit.bread.solve(gram_roots(outer_sum(plain.source, len(x))[None])[0])
+    # Beside the model's J, an observed H that is nearly singular would only add noise.
+    expected = objective.exact_moments and try_solver(
+        objective.sensitivity(x), fit.basis
+    )
+    influence = (expected or fit.bread).solve(
+        gram_roots(outer_sum(plain.source, len(x))[None])[0]
+    )
     cov = influence @ influence.T
     errors, bias = np.sqrt(cov.diagonal()), objective.bias_given(x, fit.basis, cov.copy)
-    calibrated = replace(plain, recenter=True)
+    hessian = as_dense(fit.derivatives.hessian)
+    calibrated = replace(plain, source=[influence.T @ hessian].copy, recenter=True)
     if not (np.abs(bias) > 0.03 * errors)[k:].any():
         return calibrated
     here = objective.mean_variances(x, x)
@@ -59,7 +67,7 @@ def _allow_for_plug_in(fit: Maximum, plain: Variability) -> Variability:
     )[:, None]
     return replace(
         calibrated,
-        source=[influence.T @ as_dense(fit.derivatives.hessian)].copy,
+        source=[influence.T @ hessian].copy,
         description=plain.description + ", widened for the error of its fit",
     )
 
