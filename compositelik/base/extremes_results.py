@@ -19,7 +19,7 @@ from compositelik.inference import intervals
 from compositelik.likelihoods import storms
 from compositelik.likelihoods.extremal_pairs import madogram
 from compositelik.likelihoods.gev_margins import Surfaces
-from compositelik.structures.domains import Between
+from compositelik.structures.domains import POSITIVE, Between, Domain, Positive
 
 COLUMNS = ["estimate", "se", "lower", "upper"]
 
@@ -66,8 +66,20 @@ class ExtremesResults(CompositeLikelihoodResults):
     def _dependence(self) -> Array:
         return self.params[len(self._coordinates.origin) :]
 
+    def _scales(self) -> dict[int, Domain]:
+        """A constant scale or shape that comes out low has too small an error, too."""
+        scales, names = super()._scales(), self.model.param_names
+        for margin, terms in zip(MARGINS, self.model._stations.terms, strict=False):
+            if margin != "loc" and terms["names"] == ["Intercept"]:
+                i = names.index(f"{margin}.Intercept")
+                room = 0.75 * np.sqrt(max(self.n_units, 20)) * self.bse[i]
+                if room > 0:
+                    shape = Positive(-1.0, floor=min(self.params[i], 0) - room)
+                    scales[i] = POSITIVE if margin == "scale" else shape
+        return scales
+
     def margins(self, sites: Any = None) -> pd.DataFrame:
-        """The GEV ``loc``, ``scale`` and ``shape`` at each of ``sites``; by default all."""
+        """The GEV ``loc``, ``scale`` and ``shape`` at ``sites``; by default all."""
         values, _, index = self.model._margins(self.params, sites)
         return pd.DataFrame(values.T, index, list(MARGINS))
 
@@ -260,7 +272,8 @@ class ExtremesResults(CompositeLikelihoodResults):
             found = process.coefficient(np.asarray(params)[k:], separation)
             return np.where(apart > 0, found, 1.0)
 
-        value, error = self.delta_method(curve, alpha).to_numpy().T[:2]
+        with np.errstate(invalid="ignore"):  # a step may leave the domain at its edge
+            value, error = self.delta_method(curve, alpha).to_numpy().T[:2]
         error = np.where(self._withheld, np.nan, error)
         critical, inside = (
             intervals.quantile(alpha, self._df),

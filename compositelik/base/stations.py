@@ -113,10 +113,11 @@ def check_maxima(sample: Sample, frechet: bool) -> None:
             "NaN for missing values."
         )
     same = np.nanmin(values, axis=0) == np.nanmax(values, axis=0)
-    if (same := same & (seen.sum(0) > 4)).any() or np.ptp(values[seen]) == 0:
+    same &= (seen.sum(0) > 4) | (np.ptp(values[seen]) == 0)
+    if same.any():
         raise ValueError(
-            f"endog is constant at {listing((names[same] if same.any() else names).tolist())}, "
-            "which no law of maxima allows. Correct these sites, or leave them out."
+            f"endog is constant at {listing(names[same].tolist())}, which no law of "
+            "maxima allows. Correct these sites, or leave them out."
         )
     if frechet:
         # However dependent the sites, this mean varies no more than one site's does.
@@ -127,6 +128,18 @@ def check_maxima(sample: Sample, frechet: bool) -> None:
                 "values have 1.44. Use margins='gev' for raw maxima.",
                 DataWarning,
             )
+        return
+    lower, median, upper = np.nanquantile(values, [0.25, 0.5, 0.75], axis=0)
+    spread = np.maximum(upper - lower, np.median(upper - lower))
+    if (
+        far := (values < median - 6 * spread) & (seen.sum(0) >= 10) & (spread > 0)
+    ).any():
+        warn(
+            f"endog has values far below their site's others: {_cells(sample, far)}. "
+            "They will dominate the fit. Set them to NaN if they are wrong or come "
+            "from incomplete years.",
+            DataWarning,
+        )
 
 
 def _refuse_gaps(values: Array, what: str, index: pd.Index) -> Array:
@@ -290,7 +303,7 @@ class Stations:
         rows = pd.Index(_labels(self.index, "sites")).get_indexer(wanted)
         if (rows < 0).any() or not len(rows):
             raise ValueError(
-                f"sites must name fitted sites, not {listing(wanted[rows < 0]) or 'none'}. "
+                f"sites must name fitted sites, not [{listing(wanted[rows < 0])}]. "
                 "Give new ones as a DataFrame."
             )
         return rows

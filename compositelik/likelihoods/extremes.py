@@ -11,6 +11,7 @@ from compositelik._types import Array, Indices
 from compositelik.densities.gev import from_gumbel
 from compositelik.errors import UnavailableError
 from compositelik.likelihoods.extremal_pairs import Evaluation, ExtremalPairs, madogram
+from compositelik.likelihoods.leverage import whitener
 from compositelik.likelihoods.objective import (
     Deletions,
     Derivatives,
@@ -21,16 +22,23 @@ from compositelik.likelihoods.storms import draw_maxima
 from compositelik.structures.domains import REAL, BoxCox, Closed, Domain
 from compositelik.structures.extremal import ExtremalT, Schlather, Smith, Storms
 
+# With n years, the influence on loc, scale, shape and the rest grows by these over n.
+MARGIN_YEARS, DEPENDENCE_YEARS = (2.0, 3.0, 6.0), 10.0
 NO_DENSITY = (
     "These parameters give the data no density: a response lies beyond an end point "
     "of its GEV law, or two sites are perfectly dependent."
 )
 
 
+def _roundness(x: Array) -> float:
+    """One minus the squared correlation within a storm of the Smith process."""
+    return 1 - x[-2] / x[-3] * x[-2] / x[-1]
+
+
 class ExtremesObjective(ExtremalPairs, Objective):
     """The pairwise likelihood of ``MaxStable``. Each year is a unit."""
 
-    exact_moments = start_compares_peaks = False
+    exact_moments = False
     smooth_at_zero = condenses_scores = True
     lone_cov_type = "simulation"
     repetitions = 100
@@ -52,11 +60,17 @@ class ExtremesObjective(ExtremalPairs, Objective):
     def _like(self, values: Array) -> "ExtremesObjective":
         return type(self)(values, self.network, self.process, self.surfaces)
 
-    def is_admissible(self, x: Array) -> bool:
-        """Whether ``x`` defines a law, which need not allow these data."""
+    def defines_law(self, x: Array) -> bool:
         if not self.in_domain(x) or (self.surfaces and not self.surfaces.allows(x)):
             return False
-        return not isinstance(self.process, Smith) or x[-3] * x[-1] > x[-2] ** 2
+        return not isinstance(self.process, Smith) or _roundness(x) > 1e-10
+
+    def is_admissible(self, x: Array) -> bool:
+        """Whether ``x`` defines a law whose support holds these data."""
+        if not (valid := self.defines_law(x)) or self.surfaces is None:
+            return valid
+        loc, scale, shape = self.surfaces.at(x)[..., None]
+        return not (shape * (self.values - loc) <= -scale).any()
 
     def _at(self, x: Array) -> Evaluation | None:
         if (last := self._last)[0] != x.tobytes():
@@ -98,9 +112,8 @@ class ExtremesObjective(ExtremalPairs, Objective):
     def expected_sensitivity(self, x: Array) -> Array:
         """H, averaged over some 2,000 years that are simulated with a fixed seed."""
         rng, count = np.random.default_rng(0), -(-2000 // self.n_units)
-        return (
-            -sum(self.simulated(x, rng)._point(x).hessian for _ in range(count)) / count
-        )
+        samples = (self.simulated(x, rng) for _ in range(count))
+        return -np.mean([each._point(x).hessian for each in samples], axis=0)
 
     def _by_madogram(self, coef: Array) -> list[Array]:
         """Points of a grid, from the best fit to the extremal coefficients down."""
@@ -127,35 +140,25 @@ class ExtremesObjective(ExtremalPairs, Objective):
         if self.surfaces:
             coef = self.surfaces.start(self.values, self.seen, self.degree)
         points = self._by_madogram(coef)
-        return next((x for x in points[:20] if self._at(x)), points[0])
+        return next((x for x in points if not self.idle(x) and self._at(x)), points[0])
 
     def start(self) -> Array:
         return self._start.copy()
 
-    def _is_flat(self, x: Array) -> bool:
-        """Whether even the closest pair is as independent as the process allows."""
-        link = self.process.link(x[self.n_coef :], self.separation, 0).value.min()
-        return link > (1 - 1e-4 if isinstance(self.process, Schlather) else 2.0)
-
-    def rivals(self, x: Array) -> list[Array]:
-        """Without dependence, the likelihood creeps up as the range shrinks."""
-        if isinstance(self.process, Smith) or not self._is_flat(x):
-            return []
-        point = x.copy()
-        point[self.n_coef] = self.domains[self.n_coef].lower
-        return [point]
-
     def idle(self, x: Array) -> list[int]:
-        at = dict(zip(self.process.names, range(self.n_coef, len(x)), strict=True))
-        for name, bound in (("nugget", "upper"), ("range", "lower")):
-            edge = name in at and x[at[name]] == getattr(self.domains[at[name]], bound)
-            if edge and self._is_flat(x):
-                return [i for other, i in at.items() if other not in (name, "df")]
+        """Those that no longer matter, once the closest pair has no dependence left."""
+        process, params = self.process, x[self.n_coef :]
+        link = process.link(params, self.separation, 0).value
+        closest = self.separation[..., [link.argmin()]]
+        if process.coefficient(params, closest)[0] > 2 - 1e-4:
+            return list(range(self.n_coef, len(x)))
+        if isinstance(process, Schlather) and link.min() > 1 - 1e-4:
+            return list(range(self.n_coef, self.n_coef + len(process.structure.names)))
         return []
 
     def alerts(self, x: Array) -> list[str]:
         found, k = [], self.n_coef
-        if self._is_flat(x):
+        if self.idle(x):
             found.append(
                 "Even the closest sites are as independent as this process allows, so "
                 "the data do not determine its spatial parameters."
@@ -166,6 +169,11 @@ class ExtremesObjective(ExtremalPairs, Objective):
             found.append(
                 "The range and df grow together without limit, towards the "
                 "Brown-Resnick process. Use process='brown_resnick', or fix df."
+            )
+        elif isinstance(self.process, Smith) and _roundness(x) < 1e-3:
+            found.append(
+                "The storms shrink to a line, which suggests that few pairs of sites "
+                "are dependent. Use process='brown_resnick'."
             )
         if self.surfaces and (lowest := self.surfaces.at(x)[2].min()) < -0.5:
             found.append(
@@ -183,17 +191,28 @@ class ExtremesObjective(ExtremalPairs, Objective):
         return {"The data allow an infinite df: the Brown-Resnick process.": False}
 
     def interval_scale(self, x: Array, i: int, error: float) -> Domain:
-        name, domain = self.process.names[i - self.n_coef], self.domains[i]
+        name = self.process.names[i - self.n_coef]
         if name == "smoothness" and self.process.structure.smoothest == 2:
-            return Closed(0.0, domain.upper)
-        if name in ("range", "df") and isinstance(self.process, ExtremalT):
-            return BoxCox(power=-1.0 if name == "df" else -0.5, unit=float(x[i]))
+            return Closed(0.0, 2.0).interval_scale(x[i], error)
+        if name in ("range", "df"):  # whose errors grow faster than they do
+            return BoxCox(power=-0.5, unit=float(x[i]))
         return super().interval_scale(x, i, error)
 
     def deletions(self, x: Array, basis: Array | None) -> Deletions:
-        """A year that moves the estimate much also holds much of the curvature."""
-        n = self.n_units
-        scores = self._point(x).scores * (n + 2) / (n - 1)
+        """A year's influence has a long tail, so most records understate its spread.
+
+        The allowances come from simulation, and are the same for every process so
+        that information criteria stay comparable.
+        """
+        n, point = self.n_units, self._point(x)
+        extra = np.full(len(x), DEPENDENCE_YEARS)
+        for block, years in zip(
+            self.surfaces.blocks if self.surfaces else (), MARGIN_YEARS, strict=False
+        ):
+            extra[block] = years
+        frame = whitener(sensitivity := self.sensitivity(x), basis)
+        influence = point.scores @ frame @ frame.T * np.minimum(extra / n, 0.6)
+        scores = (point.scores + influence @ sensitivity) * n / (n - 1)
         return Deletions([scores].copy, np.empty((len(x), 0)), (n, n))
 
     def repeated(self, counts: Indices) -> Objective:

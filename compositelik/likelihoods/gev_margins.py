@@ -73,7 +73,7 @@ class Surfaces:
         """L-moment fits to all responses, with and without a trend in their spread."""
         counts = seen.sum(1)
 
-        def project(a: int, target: Array) -> Array:
+        def project(a: int, target: Any) -> Array:
             root = np.sqrt(counts)
             return np.linalg.lstsq(self.designs[a] * root[:, None], target * root)[0]
 

@@ -100,8 +100,8 @@ class MaxStable(CompositeLikelihoodModel):
 
     results_class = ExtremesResults
     _inadmissible = (
-        "a site a scale that is not positive or a shape of -1 or less, or the Smith "
-        "process a covariance that is not positive definite"
+        "a site a scale that is not positive, a shape of -1 or less or an end point "
+        "that excludes a response; or Smith storms a singular covariance"
     )
 
     def __init__(
@@ -176,7 +176,7 @@ class MaxStable(CompositeLikelihoodModel):
             for margin, terms in zip(MARGINS, stations.terms, strict=False)
         ]
         if stations.designs:
-            values, surfaces, coordinates = _working(values, stations.designs, names)
+            values, surfaces, coordinates = _centred(values, stations.designs, names)
             notes.append(
                 "A positive shape means a heavy upper tail. SciPy's genextreme has the "
                 "opposite sign: c = -shape."
@@ -258,6 +258,16 @@ class MaxStable(CompositeLikelihoodModel):
             return self._mean(values, self.exog)
         return from_gumbel(gumbel_level(2), *self._margins(values, exog)[0])
 
+    def _working(self, params: Any, argument: str = "params") -> Array:
+        # To simulate, parameters need not allow the model's own data.
+        objective: Any = self._objective
+        x = self._coordinates.to_working(
+            read_params(params, self.param_names, argument)
+        )
+        if argument == "params" and objective.defines_law(x):
+            return x
+        return super()._working(params, argument)
+
     def hessian(self, params: Any) -> Array:
         """The observed second derivatives of ``loglike``."""
         self.loglikeobs(params)  # raises where the data have no density
@@ -334,7 +344,7 @@ def _structure(process: str, given: Any) -> SpatialStructure:
     return structure if as_given else replace(structure, nugget=0.0)
 
 
-def _working(
+def _centred(
     values: Array, designs: list[Array], names: list[list[str]]
 ) -> tuple[Array, Surfaces, Coordinates]:
     """Centred responses, and orthonormal designs in the unit of their spread."""

@@ -35,7 +35,7 @@ class LogVariogram(PoweredExponential):
 
 
 def _root(cov: Array) -> Array:
-    """Rows whose outer products add up to a covariance matrix, which may be singular."""
+    """Rows whose outer products add up to a covariance, which may be singular."""
     values, vectors = np.linalg.eigh(cov)
     if values[0] < -1e-4 * values[-1]:
         raise UnavailableError(
