@@ -133,10 +133,15 @@ class ExtremesResults(CompositeLikelihoodResults):
         moved[..., :2] *= (1 + move[..., 1] / scale)[..., None]
         growth = (np.vecdot(moved, moved @ cov) - error**2) / (2 * step * safe**2)
         level = gev.from_gumbel(u, loc, scale, shape)
-        limits = [
-            level + z * error * exprel(z * growth.clip(-1, 1))
-            for z in (-critical, critical)
-        ]
+        # A record that lacks the largest storms understates both the shape and its
+        # error. Simulation set this allowance, which follows the shape's part and
+        # is larger under a bounded tail.
+        spread = np.sqrt(np.maximum(cov[:, 2, 2:], 0) * max(self.n_units, 20))
+        lean = 1.8 * pull[..., 2] / safe / np.where(spread > 0, spread, np.inf)
+        lean = np.clip(lean * (1 - 3 * shape.clip(-0.3, 0)), -0.35, 0.35)
+        growth = (growth + lean).clip(-1, 1)
+        ends = (sign * critical * (1 + lean**2) + lean / 3 for sign in (-1, 1))
+        limits = [level + z * error * exprel(z * growth) for z in ends]
         if np.ndim(period):
             names = [index.name or "site", "period"]
             index = pd.MultiIndex.from_product(
@@ -277,10 +282,10 @@ class ExtremesResults(CompositeLikelihoodResults):
         error = np.where(self._withheld, np.nan, error)
         critical, inside = (
             intervals.quantile(alpha, self._df),
-            (value > 1) & (value < 2),
+            (value > 1) & (value < process.weakest),
         )
         limits = intervals.wald_interval(
-            Between(1.0, 2.0), value, error * inside, 0.0, critical
+            Between(1.0, process.weakest), value, error * inside, 0.0, critical
         )
         table = np.column_stack([value, error, limits])
         return pd.DataFrame(table, pd.Index(apart, name="distance"), COLUMNS)

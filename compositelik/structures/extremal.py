@@ -52,6 +52,7 @@ class Process(ABC):
 
     structure: SpatialStructure
     label: ClassVar[str]
+    weakest: ClassVar[float] = 2.0  # the extremal coefficient stays below this
 
     @property
     def names(self) -> list[str]:
@@ -63,7 +64,9 @@ class Process(ABC):
         return self.structure.anisotropy
 
     def domains(self, spacing: float, extent: float) -> list[Domain]:
-        return self.structure.domains(spacing, extent)
+        reach, *rest = self.structure.domains(spacing, extent)
+        # The search steps on the log, which must bring a bound back exactly.
+        return [ClosedScale(*np.exp(np.log([reach.lower, reach.upper]))), *rest]
 
     def candidates(self, reach: float) -> list[Array]:
         """Starting points with this range."""
@@ -186,6 +189,7 @@ class Schlather(Process):
     """The link is one minus the correlation."""
 
     label = "Schlather"
+    weakest = 1 + 0.5**0.5
 
     def df(self, params: Array) -> Partials:
         return variable(1.0, None)
@@ -225,6 +229,7 @@ class Schlather(Process):
 
 class ExtremalT(Schlather):
     label = "extremal-t"
+    weakest = 2.0
 
     @property
     def names(self) -> list[str]:
