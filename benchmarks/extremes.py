@@ -66,7 +66,9 @@ def draw(rng, process, n=30, years=50, shape=0.15, gaps=False, rest=None, **opti
         late = np.arange(years)[:, None] < rng.integers(years // 2, size=n)
         blank[np.where(np.arange(n) % 2, late, late[::-1])] = np.nan
     build = partial(cl.MaxStable, coords=["x", "y"], process=process, **options)
-    return build(build(blank, sites).simulate(truth, rng=rng), sites), np.array(truth)
+    return build(build(blank, sites).simulate(truth, rng=rng), sites), np.array(
+        truth, float
+    )
 
 
 BROWN, STUDENT = (partial(draw, process=p) for p in ("brown_resnick", "extremal_t"))

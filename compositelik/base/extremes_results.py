@@ -140,7 +140,7 @@ class ExtremesResults(CompositeLikelihoodResults):
         lean = 1.8 * pull[..., 2] / safe / np.where(spread > 0, spread, np.inf)
         lean = np.clip(lean * (1 - 3 * shape.clip(-0.3, 0)), -0.35, 0.35)
         growth = (growth + lean).clip(-1, 1)
-        ends = (sign * critical * (1 + lean**2) + lean / 3 for sign in (-1, 1))
+        ends = (sign * critical * (1 + abs(lean) / 2) + lean / 3 for sign in (-1, 1))
         limits = [level + z * error * exprel(z * growth) for z in ends]
         if np.ndim(period):
             names = [index.name or "site", "period"]

@@ -23,7 +23,7 @@ from compositelik.structures.domains import REAL, BoxCox, Closed, Domain
 from compositelik.structures.extremal import ExtremalT, Schlather, Smith, Storms
 
 # With n years, the influence on loc, scale, shape and the rest grows by these over n.
-MARGIN_YEARS, DEPENDENCE_YEARS = (2.0, 3.0, 6.0), 10.0
+MARGIN_YEARS, DEPENDENCE_YEARS = (2.0, 4.0, 6.0), 10.0
 NO_DENSITY = (
     "These parameters give the data no density: a response lies beyond an end point "
     "of its GEV law, or two sites are perfectly dependent."
@@ -186,15 +186,15 @@ class ExtremesObjective(ExtremalPairs, Objective):
     def doubts(
         self, x: Array, limits: Callable[[], tuple[Array, Array]]
     ) -> dict[str, bool]:
-        if not isinstance(self.process, ExtremalT) or not np.isinf(limits()[0][-1]):
-            return {}
-        return {"The data allow an infinite df: the Brown-Resnick process.": False}
+        if isinstance(self.process, ExtremalT) and limits()[0][-1] > 100:
+            return {"The data allow a df so large that Brown-Resnick may do.": False}
+        return {}
 
     def interval_scale(self, x: Array, i: int, error: float) -> Domain:
         name = self.process.names[i - self.n_coef]
         if name == "smoothness" and self.process.structure.smoothest == 2:
             return Closed(0.0, 2.0).interval_scale(x[i], error)
-        if name in ("range", "df"):  # whose errors grow faster than they do
+        if name == "range":  # whose error grows faster than it does
             return BoxCox(power=-0.5, unit=float(x[i]))
         return super().interval_scale(x, i, error)
 
