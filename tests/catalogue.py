@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 import compositelik as cl
 
 XY = ["east", "north"]
+SITES = pd.DataFrame({"east": [0, 1, 3, 6, 8], "north": 0}, list("ABCDE"))
 
 
 def frame():
@@ -26,7 +27,11 @@ def frame():
         data[f"{name}2"] = 1 * (latent + rng.normal(size=144) > 0)
     effects = 0.5 * rng.normal(size=(2, 12))
     crossed = effects[0, data["north"]] + effects[1, data["east"]]
-    return data.assign(count=rng.poisson(np.exp(1.5 + 0.7 * shared + 0.5 * crossed)))
+    data["count"] = rng.poisson(np.exp(1.5 + 0.7 * shared + 0.5 * crossed))
+    # As years at sites on a line: the largest of storms that fade with distance.
+    fading = np.abs(SITES["east"].to_numpy() - np.arange(-6, 16)[:, None]) / 2
+    data[SITES.index] = (rng.gumbel(size=(144, 22, 1)) - fading).max(1)
+    return data
 
 
 def by_formula(cls, formula, **options):
@@ -77,6 +82,7 @@ MODELS = {
     "Auto-normal": auto("y ~ x"),
     "Autologistic": auto("y2 ~ x", family=sm.families.Binomial()),
     "Graphical": lambda data: cl.GraphicalModel(data[["y2", "u2", "v2"]]),
+    "MaxStable": lambda data: cl.MaxStable(data[SITES.index], SITES, coords=XY),
     "Independence": wrapped,
     "Function": function,
 }

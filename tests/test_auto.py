@@ -77,6 +77,8 @@ def test_estimates_are_those_of_a_glm_on_the_neighbour_sum(family):
     assert_allclose(res.fittedvalues, glm.fittedvalues)
     assert_allclose(res.standardized_resid, glm.resid_pearson, atol=1e-8)
     assert res.bse[-1] > 1.1 * glm.bse[-1]
+    with pytest.raises(ValueError, match="new rows need one too"):
+        res.predict(x[:3], neighbor_sums=(w @ y)[:3])
     new = res.get_prediction(x[:3], neighbor_sums=(w @ y)[:3], offset=offset[:3])
     assert_allclose(new.se_mean, res.get_prediction().se_mean[:3])
 

@@ -218,7 +218,9 @@ def test_only_an_offset_given_by_name_is_read_from_new_rows():
     by_name = glmm(groups="g", exposure="size").fit()
     logged = glmm(groups="g", offset=np.log(DATA["size"])).fit()
     assert_allclose(by_name.predict(DATA), logged.predict())
-    assert_allclose(logged.predict(DATA) * DATA["size"], logged.predict())
+    assert_allclose(logged.predict(DATA, offset=0) * DATA["size"], logged.predict())
+    with pytest.raises(ValueError, match="new rows need one too"):
+        logged.predict(DATA)
 
 
 def test_terms_are_tested_whole():

@@ -39,7 +39,7 @@ class AutoResults(CompositeLikelihoodResults):
             their residuals), with a column for each interaction. The model's own
             rows take the observed ones.
         offset : array_like, optional
-            That of new sites; by default zero.
+            That of new sites, which need one if the fit has one.
 
         Returns
         -------

@@ -43,6 +43,12 @@ def read_family(family: Any, allowed: tuple[str, ...]) -> str:
     return found
 
 
+NO_OFFSET = (
+    "The fit has an offset or an exposure, so new rows need one too. Give it by that "
+    "keyword; offset=0 predicts rates."
+)
+
+
 def total_offset(n: int, used: Any, offset: Any = 0.0, exposure: Any = 1.0) -> Array:
     if {np.shape(offset), np.shape(exposure)} - {(), (n,)}:
         raise ValueError(

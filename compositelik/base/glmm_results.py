@@ -35,7 +35,7 @@ class GLMMResults(CompositeLikelihoodResults):
             False takes rows of the design, even if the model has a formula.
         offset, exposure : array_like, optional
             Those of the rows. For new rows they default to the columns of ``exog``
-            that ``from_formula`` was given by name, and otherwise to 0 and 1.
+            that ``from_formula`` was given by name, and are needed otherwise.
         which : {"mean", "linear"}
             ``"linear"`` gives the linear predictor at an effect of zero.
 

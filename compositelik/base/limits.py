@@ -40,7 +40,7 @@ class IntervalResults(HypothesisResults):
         ----------
         name : str
         values : array_like, optional
-            By default, 41 points across the 99.5% Wald interval.
+            By default, 41 points across the 99.5% Wald interval, within 12 errors.
 
         Returns
         -------
@@ -53,7 +53,8 @@ class IntervalResults(HypothesisResults):
         if np.isnan(self.bse[i]):
             raise UnavailableError(f"The standard error of {name} is withheld.")
         if values is None:
-            lower, upper = self._wald_intervals(0.005)[i]
+            farthest = self.params[i] + 12 * self.bse[i] * np.array([-1, 1])
+            lower, upper = np.clip(self._wald_intervals(0.005)[i], *farthest)
             values = np.linspace(lower, upper, 43)[1:-1]
         values = np.array(values, dtype=float, ndmin=1)
         raw = np.full(len(values), np.nan)

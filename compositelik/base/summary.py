@@ -104,12 +104,14 @@ def summarize(
     names = list(map(str, all_names if xname is None else xname))[:MOST_ROWS]
     withheld = results._withheld  # first, since errors that were deferred bring notes
     notes = [f"Warning: {alert}" for alert in results._alerts] + results._notes
-    if results._interval_scales and not withheld:
-        notes.append(
-            (f"Intervals use t({results._df:g}). " if results.use_t else "")
-            + "Those of variances and correlations stay inside their domain, and the "
+    intervals = [f"Intervals use t({results._df:g})."] if results.use_t else []
+    if results._interval_scales:
+        intervals.append(
+            "Those of variances and correlations stay inside their domain, and the "
             "p-values agree with them."
         )
+    if intervals and not withheld:
+        notes.append(" ".join(intervals))
     if results._constraints:
         notes.append(
             f"The fit is under {len(results._constraints)} linear constraint(s)."

@@ -97,4 +97,5 @@ def plot_map(
     names = [f"Coordinate {name}" if name.isdigit() else name for name in names]
     aspect = 1 / np.cos(np.radians(own[:, 1].mean())) if spherical else 1
     ax.set(xlabel=names[0], ylabel=names[1], aspect=aspect)
+    ax.locator_params("x", nbins=4)
     return ax.figure

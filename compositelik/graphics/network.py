@@ -50,7 +50,7 @@ def draw_network(strength: pd.DataFrame, ax: Any) -> Any:
     ax.set(xlim=(-1.45, 1.45), ylim=(-1.45, 1.45), aspect="equal")
     ax.set_axis_off()
     if values.any():
-        ax.legend(loc="upper left", frameon=False)
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False)
     return ax.figure
 
 

@@ -1,5 +1,6 @@
 """Plots of a fit and of a design's efficiency."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from compositelik._types import Array
-from compositelik.errors import check_level
+from compositelik.errors import UnavailableError, check_level
 
 
 def _pyplot() -> Any:
@@ -96,6 +97,10 @@ def plot_profile(
     ends = np.where(
         np.isfinite(ends), ends, np.ravel(results.conf_int(alpha / 20, params=name))
     )
+    i = results.model.param_names.index(name)
+    reach = 12 * np.asarray(results.bse)[i] * np.array([-1, 1])
+    ends = np.clip(ends, *np.asarray(results.params)[i] + reach)
+    lower, upper = np.clip([lower, upper], *ends)
     coarse = results.profile(name, np.linspace(ends[0], ends[1], 63)[1:-1])
     # The raw curve is often far narrower, so it needs points of its own.
     centre, factor = (
@@ -160,12 +165,18 @@ def plot_ellipses(
         )
         ax.plot(*centre, "o", color=line.get_color())
     ax.set(xlabel=_text(first), ylabel=_text(second))
+    if results.model.endog is not None:  # show only the values that are possible
+        for name, limits in [(first, ax.set_xlim), (second, ax.set_ylim)]:
+            domain = results.model._objective.domains[
+                results.model.param_names.index(name)
+            ]
+            limits(*np.clip(limits(), domain.lower, domain.upper))
     ax.legend(title=f"{100 * (1 - alpha):g}% regions")
     return ax.figure
 
 
 def plot_diagnostics(results: Any, *, fig: Any = None) -> Any:
-    """Plot standardised residuals, their normal quantiles, and their dependence.
+    """Plot standardised residuals, their quantiles, and their dependence.
 
     For a series the residuals are the innovations, shown with their
     autocorrelations. Otherwise the last panel shows each unit's influence.
@@ -190,10 +201,18 @@ def plot_diagnostics(results: Any, *, fig: Any = None) -> Any:
         ax.plot(x, residuals, **dots)
         ax.axhline(0, color="0.5", linewidth=0.8)
         ax.set(xlabel=label, ylabel="Standardised residual")
-    quantiles.plot(*stats.probplot(residuals, fit=False), **dots)
+    objective, label = results.model._objective, "Normal quantile"
+    expected, ordered = stats.probplot(residuals, fit=False)
+    if not objective.orthogonal:  # all but the Gaussian models
+        with suppress(UnavailableError):
+            rng = np.random.default_rng(0)
+            samples = (objective.simulated(results._x, rng) for _ in range(5))
+            draws = np.hstack([s.standardized_residuals(results._x) for s in samples])
+            expected = np.nanquantile(draws, stats.norm.cdf(expected))
+            label = "Quantile under the fitted model"
+    quantiles.plot(expected, ordered, **dots)
     quantiles.axline((0, 0), slope=1, color="0.5", linewidth=0.8)
-    quantiles.set(xlabel="Normal quantile", ylabel="Standardised residual")
-    objective = results.model._objective
+    quantiles.set(xlabel=label, ylabel="Standardised residual")
     in_time = hasattr(objective, "innovation_correlations")
     if not in_time and (objective.n_units < 2 or objective.has_window):
         last.hist(residuals, bins=30)

@@ -17,6 +17,7 @@ from compositelik.base.design import (
     working_data,
 )
 from compositelik.base.families import (
+    NO_OFFSET,
     fit_margins,
     read_family,
     refuse_non_counts,
@@ -181,6 +182,7 @@ class AutoModel(CompositeLikelihoodModel):
             spans_constant(objective.design),
             _describe(objective, kind, given is not None),
         )
+        self._description.settings["has_offset"] = "offset" in sample.all_extras
 
     @property
     def _auto(self) -> Any:
@@ -214,6 +216,8 @@ class AutoModel(CompositeLikelihoodModel):
         normal, own = kind == "gaussian", self._are_own_rows(design, index)
         coef, links = params[:k], params[k : len(params) - normal]
         if offset is None:
+            if not own and self._description.settings["has_offset"]:
+                raise ValueError(NO_OFFSET)
             offset = self._offset if own else 0.0
         eta = design @ coef + total_offset(n, False, np.asarray(offset, dtype=float))
         which = which or ("marginal" if normal and sums is None else "conditional")
@@ -363,7 +367,7 @@ def _describe(objective: AutoObjective, kind: str, weighted: bool) -> Descriptio
     lattice = objective.lattice
     facts = {"Family": TITLES[kind], "Components": "full_conditional"}
     facts["Weights"] = "given" if weighted else "equal"
-    facts["Neighbour pairs"] = str(lattice.graph.nnz // 2)
+    facts["Neighbor pairs"] = str(lattice.graph.nnz // 2)
     description = Description(facts, nobs=len(objective.y), settings={"family": kind})
     if hidden := np.count_nonzero(lattice.hidden):
         beside = np.count_nonzero(~lattice.surrounded[lattice.observed])

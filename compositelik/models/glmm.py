@@ -12,6 +12,7 @@ from compositelik.base.constraints import read_params
 from compositelik.base.description import Description
 from compositelik.base.design import orthonormal, spans_constant
 from compositelik.base.families import (
+    NO_OFFSET,
     read_family,
     refuse_non_counts,
     total_offset,
@@ -204,6 +205,9 @@ class PairwiseGLMM(LatentModel):
             for name, each in parts.items()
             if each is not None
         }
+        wanted = self._description.settings["offset_columns"].keys()
+        if offset is None and exposure is None and wanted - arrays.keys():
+            raise ValueError(NO_OFFSET)
         return total_offset(n, np.ones(n, dtype=bool), **arrays)
 
     def _marginal(self, params: Array, exog: Array, offset: Array) -> Any:

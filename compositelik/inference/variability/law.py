@@ -23,7 +23,7 @@ from compositelik.likelihoods.objective import (
 
 
 def model_based(fit: Maximum, *, calibrate: bool = False) -> Variability:
-    description = "the model's exact J, which assumes its joint distribution"
+    description = "the model's joint distribution, exactly"
     blocks = fit.objective.variability_blocks(fit.x)
     plain = Variability(blocks, model_df(fit), description)
     return _allow_for_plug_in(fit, plain) if calibrate else plain
