@@ -10,7 +10,6 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from statsmodels.regression.linear_model import OLS, WLS
 
 from compositelik._linalg import sum_by
 from compositelik._types import Array
@@ -24,6 +23,8 @@ def _influences(fit: Any) -> tuple[Array, pd.Index | None]:
         scores = maximum.objective.ordered_scores(maximum.x)
         influence = fit._coordinates.push(maximum.bread.solve(scores.T)).T
         return (fit.model._by_slot(influence) if blocks is None else influence), blocks
+    from statsmodels.regression.linear_model import OLS, WLS  # slow to load
+
     model, params = cast(Any, getattr(fit, "model", None)), np.asarray(fit.params)
     if type(model) in (OLS, WLS):
         return (np.linalg.pinv(model.wexog) * fit.wresid).T, None

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from compositelik.graphics.plots import _axes, _text
+from compositelik.graphics.plots import get_axes, plain_text
 
 
 def _band(ax: Any, x: Any, curve: pd.DataFrame, label: str, shaded: str | None) -> None:
@@ -32,7 +32,7 @@ def plot_extremal_coefficient(
     -------
     Figure
     """
-    pairs, classes, ax = results.madogram(), results.madogram(bins), _axes(ax)
+    pairs, classes, ax = results.madogram(), results.madogram(bins), get_axes(ax)
     shown, column = pairs.iloc[:: 1 + len(pairs) // 5000], "extremal_coefficient"
     dots = {"color": "0.75", "markersize": 3, "rasterized": True, "zorder": 0}
     ax.plot(shown["distance"], shown[column], ".", label="Pairs", **dots)
@@ -79,7 +79,7 @@ def plot_return_levels(
     curve = results.return_level(period, site, alpha)
     if len(curve) != len(period):
         raise ValueError("site must be one site: a label, or a DataFrame of one row.")
-    ax, label = _axes(ax), curve.index[0][0]
+    ax, label = get_axes(ax), curve.index[0][0]
     _band(ax, period, curve, "Fitted", f"{100 * (1 - alpha):g}% interval")
     if np.isscalar(site) and results.model.endog is not None:
         record = results.model.endog[:, results.model._stations.index.get_loc(label)]
@@ -89,6 +89,6 @@ def plot_return_levels(
         ax.plot(1 / above, record, "k.", label="Observed")
     ax.set(xscale="log", xlabel="Return period", ylabel="Return level")
     ax.xaxis.set_major_formatter("{x:g}")
-    ax.set_title(_text(label))
+    ax.set_title(plain_text(label))
     ax.legend(loc="upper left")
     return ax.figure

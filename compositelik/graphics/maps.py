@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from compositelik.errors import UnavailableError, check_choice
-from compositelik.graphics.plots import _axes, _text
+from compositelik.graphics.plots import get_axes, plain_text
 
 
 def plot_variogram(
@@ -23,7 +23,7 @@ def plot_variogram(
     -------
     Figure
     """
-    table, ax = results.variogram(max_dist, bins), _axes(ax)
+    table, ax = results.variogram(max_dist, bins), get_axes(ax)
     k, structure = len(results.model.exog_names), results.model.cov_struct
     sizes = 10 + 50 * table["pairs"] / table["pairs"].max()
     ax.scatter(table["distance"], table["empirical"], sizes, label="Residuals")
@@ -76,7 +76,7 @@ def plot_map(
         coords = np.reshape(np.meshgrid(*axes), (2, -1)).T
     found = results.krige(exog, coords, groups=groups)
     values = np.asarray(found.predicted_mean if which == "mean" else found.se_mean)
-    ax, points = _axes(ax), results._new_rows(exog, coords, groups, True)[2]
+    ax, points = get_axes(ax), results._new_rows(exog, coords, groups, True)[2]
     if spherical and not on_grid:
         points = points.copy()
         points[:, 0] = (
@@ -91,9 +91,11 @@ def plot_map(
         )
     if len(own) <= 2000 and (exog is not None or coords is not None):
         ax.plot(*own[~np.isnan(model.endog)].T, "k.", markersize=2)
-    label = _text(model.endog_names) if which == "mean" else "Standard error"
+    label = plain_text(model.endog_names) if which == "mean" else "Standard error"
     ax.figure.colorbar(image, ax=ax, label=label)
-    names = [_text(name.removeprefix("coords ")) for name in model._options["axes"]]
+    names = [
+        plain_text(name.removeprefix("coords ")) for name in model._options["axes"]
+    ]
     names = [f"Coordinate {name}" if name.isdigit() else name for name in names]
     aspect = 1 / np.cos(np.radians(own[:, 1].mean())) if spherical else 1
     ax.set(xlabel=names[0], ylabel=names[1], aspect=aspect)

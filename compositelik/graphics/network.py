@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from compositelik._types import Array
-from compositelik.graphics.plots import _axes, _text
+from compositelik.graphics.plots import get_axes, plain_text
 
 COLOURS = {"positive": "#0072B2", "negative": "#D55E00"}
 
@@ -23,7 +23,7 @@ def _circle(strength: Array) -> Array:
 
 def draw_network(strength: pd.DataFrame, ax: Any) -> Any:
     """Draw the entries of a symmetric matrix that are not zero, as edges."""
-    ax, values = _axes(ax), strength.to_numpy()
+    ax, values = get_axes(ax), strength.to_numpy()
     sizes = np.abs(values) / (np.abs(values).max() or 1.0)
     places = _circle(sizes)
     for sign, (label, colour) in zip((1, -1), COLOURS.items(), strict=True):
@@ -40,7 +40,7 @@ def draw_network(strength: pd.DataFrame, ax: Any) -> Any:
         ax.text(
             1.07 * x,
             1.07 * y,
-            _text(name),
+            plain_text(name),
             rotation=np.degrees(np.arctan2(y, x)) + 180 * (x < 0),
             rotation_mode="anchor",
             ha="right" if x < 0 else "left",
@@ -56,7 +56,7 @@ def draw_network(strength: pd.DataFrame, ax: Any) -> Any:
 
 def draw_path(path: pd.DataFrame, chosen: float, ax: Any) -> Any:
     """Draw the criterion against the number of edges, and mark the chosen penalty."""
-    ax, best = _axes(ax), path[path["alpha"] == chosen]
+    ax, best = get_axes(ax), path[path["alpha"] == chosen]
     ax.plot(path["n_edges"], path["bic"], ".-")
     ax.plot(best["n_edges"], best["bic"], "o", label=f"alpha = {chosen:.3g}")
     ax.set(xlabel="Edges", ylabel="CL-BIC of the refit")

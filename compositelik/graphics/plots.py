@@ -19,11 +19,11 @@ def _pyplot() -> Any:
     return pyplot
 
 
-def _axes(ax: Any) -> Any:
+def get_axes(ax: Any) -> Any:
     return _pyplot().subplots(layout="constrained")[1] if ax is None else ax
 
 
-def _text(label: Any) -> str:
+def plain_text(label: Any) -> str:
     """Matplotlib would read text between dollar signs as mathematics."""
     return str(label).replace("$", r"\$")
 
@@ -41,12 +41,12 @@ def plot_efficiency(curve: pd.DataFrame | pd.Series, *, ax: Any = None) -> Any:
     -------
     Figure
     """
-    ax, frame = _axes(ax), pd.DataFrame(curve)
+    ax, frame = get_axes(ax), pd.DataFrame(curve)
     for name, values in frame.items():
         style = {"color": "black", "linewidth": 2} if name == "overall" else {}
-        ax.plot(frame.index, values, label=_text(name), **style)
+        ax.plot(frame.index, values, label=plain_text(name), **style)
     ax.axhline(1, color="0.7", linewidth=0.8, zorder=0)
-    ax.set(xlabel=_text(frame.index.name), ylabel="Efficiency against the MLE")
+    ax.set(xlabel=plain_text(frame.index.name), ylabel="Efficiency against the MLE")
     ax.legend()
     return ax.figure
 
@@ -64,7 +64,7 @@ def plot_sparse_path(path: pd.DataFrame, *, ax: Any = None) -> Any:
     -------
     Figure
     """
-    ax, ordered = _axes(ax), path.sort_values("share")
+    ax, ordered = get_axes(ax), path.sort_values("share")
     ax.plot(
         ordered["share"], ordered["efficiency"], "o-", label="Selected and weighted"
     )
@@ -111,12 +111,14 @@ def plot_profile(
     curve = pd.concat([coarse, results.profile(name, near)]).sort_index()
     df = results.df_resid_inference
     cutoff = (stats.t(df) if results.use_t else stats.norm).isf(alpha / 2) ** 2
-    ax = _axes(ax)
+    ax = get_axes(ax)
     ax.plot(curve.index, curve["adjusted"], label="Adjusted")
     ax.plot(curve.index, curve["raw"], "--", label="Raw")
     ax.hlines(cutoff, lower, upper, "black", label=f"{100 * (1 - alpha):g}% interval")
     ax.set(
-        xlabel=_text(name), ylabel="Likelihood ratio statistic", ylim=(0, 2 * cutoff)
+        xlabel=plain_text(name),
+        ylabel="Likelihood ratio statistic",
+        ylim=(0, 2 * cutoff),
     )
     ax.legend()
     return ax.figure
@@ -153,7 +155,7 @@ def plot_ellipses(
     hotelling = (
         2 * v / (v - 1) * stats.f.isf(alpha, 2, v - 1) if results.use_t else normal
     )
-    ax = _axes(ax)
+    ax = get_axes(ax)
     for label, fit, names, size, style in [
         ("MCLE", results, results.model.param_names, hotelling, "-"),
         ("MLE", mle, mle.param_names, normal, "--"),
@@ -164,7 +166,7 @@ def plot_ellipses(
             *_ellipse(centre, cov[np.ix_(pair, pair)], size**0.5), style, label=label
         )
         ax.plot(*centre, "o", color=line.get_color())
-    ax.set(xlabel=_text(first), ylabel=_text(second))
+    ax.set(xlabel=plain_text(first), ylabel=plain_text(second))
     if results.model.endog is not None:  # show only the values that are possible
         for name, limits in [(first, ax.set_xlim), (second, ax.set_ylim)]:
             domain = results.model._objective.domains[

@@ -4,19 +4,16 @@ Given the correlation, the coefficients and the variance have closed forms, whic
 leaves a search in one dimension that runs on all responses together.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy.linalg import null_space
 
 from compositelik._types import Array
 
-if TYPE_CHECKING:
-    from compositelik.likelihoods.contrasts import ContrastObjective
-
 
 def batch_maxima(
-    objective: "ContrastObjective",
+    objective: Any,
     x: Array,
     rng: np.random.Generator,
     size: int,
@@ -53,7 +50,7 @@ def batch_maxima(
 
 @np.errstate(all="ignore")  # a sample that fails is NaN, and is counted
 def _search(
-    objective: "ContrastObjective",
+    objective: Any,
     x: Array,
     rows: Array,
     grams: Array,

@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-from statsmodels.discrete.discrete_model import Logit
 
 from compositelik._linalg import sum_by
 from compositelik._types import Array, Mask
@@ -38,6 +37,8 @@ def staying_probabilities(
             "weights='dropout' needs the columns in time order, with no row observed "
             f"after a missing value; see row positions {listing(wrong.tolist())}."
         )
+    from statsmodels.discrete.discrete_model import Logit  # slow to load
+
     staying, scores = np.ones(y.shape), [np.empty((len(y), 0))]
     for j in range(1, y.shape[1]):
         at_risk = observed[:, j - 1]

@@ -24,7 +24,6 @@ from compositelik.base.intake import (
 from compositelik.errors import UnavailableError, listing
 from compositelik.likelihoods.differences import Differences
 from compositelik.likelihoods.function import Functions
-from compositelik.likelihoods.wrapped import adapt, has_exact_hessian
 from compositelik.structures.domains import REAL, Domain
 
 
@@ -113,6 +112,9 @@ class IndependenceLikelihood(FunctionModel):
         self._build(sample, model=model, coords=rows["coords"], weights=rows["weights"])
 
     def _build(self, sample: Sample, **options: Any) -> None:
+        # Imported here because statsmodels' models are slow to load.
+        from compositelik.likelihoods.wrapped import adapt, has_exact_hessian
+
         self.wrapped = model = options["model"]
         if has_exact_hessian(model):
             check_rank(model.exog, list(map(str, model.exog_names)))

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from compositelik._types import Array
+from compositelik.structures.dependence import powers
 from compositelik.structures.domains import (
     POSITIVE,
     REAL,
@@ -213,10 +214,8 @@ class Autoregressive(Stationary):
         return np.eye(self.size, 1, -1)
 
     def correlations(self, params: Array) -> tuple[Array, Array, Array]:
-        lag = np.arange(self.size)
-        first = lag * params[0] ** np.maximum(lag - 1, 0)
-        second = lag * (lag - 1) * params[0] ** np.maximum(lag - 2, 0)
-        return params[0] ** lag, first[:, None], second[:, None]
+        value, first, second = powers(params[0], np.arange(self.size))
+        return value, first.T, second[0].T
 
 
 STRUCTURES: dict[str, type[CovarianceStructure]] = {

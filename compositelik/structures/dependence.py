@@ -243,6 +243,6 @@ class Serial(Dependence):
 
 def powers(rho: float, gaps: Array) -> Jet:
     """rho ** gaps. Where a gap is fractional, rho must not be negative."""
-    base = rho or 1e-100  # keeps the negative powers finite
+    base = rho if abs(rho) > 1e-140 else 1e-140  # keeps the negative powers finite
     first, second = gaps * base ** (gaps - 1), gaps * (gaps - 1) * base ** (gaps - 2)
     return Jet(rho**gaps, first[None], second[None, None])
