@@ -107,7 +107,7 @@ def summarize(
     intervals = [f"Intervals use t({results._df:g})."] if results.use_t else []
     if results._interval_scales:
         intervals.append(
-            "Those of variances and correlations stay inside their domain, and the "
+            "Those of bounded parameters stay inside their domain, and the "
             "p-values agree with them."
         )
     if intervals and not withheld:

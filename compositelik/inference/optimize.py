@@ -142,7 +142,8 @@ def _linked(objective: Objective, constraints: Constraints) -> list[tuple[int, D
 def _move(x: Array, step: Array, linked: list[tuple[int, Domain]]) -> Array:
     moved = x + step
     for i, domain in linked:
-        moved[i] = domain.inverse(domain.link(x[i]) + step[i] / domain.slope(x[i]))
+        if step[i]:  # the round trip through the link would move it off a bound
+            moved[i] = domain.inverse(domain.link(x[i]) + step[i] / domain.slope(x[i]))
     return moved
 
 

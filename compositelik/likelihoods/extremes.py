@@ -23,7 +23,7 @@ from compositelik.structures.domains import REAL, BoxCox, Closed, Domain
 from compositelik.structures.extremal import ExtremalT, Schlather, Smith, Storms
 
 # With n years, the influence on loc, scale, shape and the rest grows by these over n.
-MARGIN_YEARS, DEPENDENCE_YEARS = (2.0, 4.0, 6.0), 10.0
+MARGIN_YEARS, DEPENDENCE_YEARS = (2.0, 4.0, 6.0), 6.0
 NO_DENSITY = (
     "These parameters give the data no density: a response lies beyond an end point "
     "of its GEV law, or two sites are perfectly dependent."

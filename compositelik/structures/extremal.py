@@ -64,9 +64,7 @@ class Process(ABC):
         return self.structure.anisotropy
 
     def domains(self, spacing: float, extent: float) -> list[Domain]:
-        reach, *rest = self.structure.domains(spacing, extent)
-        # The search steps on the log, which must bring a bound back exactly.
-        return [ClosedScale(*np.exp(np.log([reach.lower, reach.upper]))), *rest]
+        return self.structure.domains(spacing, extent)
 
     def candidates(self, reach: float) -> list[Array]:
         """Starting points with this range."""
