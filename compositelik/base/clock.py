@@ -12,6 +12,7 @@ from compositelik._types import Array, Indices, Mask
 from compositelik.errors import listing
 
 DAY = np.timedelta64(1, "D")
+MONTH = np.timedelta64(1, "M")
 DURATIONS: dict[str, Any] = {
     "week": np.timedelta64(7, "D"),
     "day": DAY,
@@ -87,12 +88,12 @@ def read_times(time: Any) -> Times:
 def _calendar(dates: np.ndarray) -> tuple[Indices, Indices, Indices]:
     """Month number, days since its start, and days until its end."""
     months, days = dates.astype("M8[M]"), dates.astype("M8[D]")
-    since, until = (days - months) // DAY, (months + 1 - days) // DAY - 1
+    since, until = (days - months) // DAY, (months + MONTH - days) // DAY - 1
     return months.astype(np.int64), since, until
 
 
 def _days_of(months: np.ndarray) -> dict[str, np.ndarray]:
-    first, last = months.astype("M8[D]"), (months + 1).astype("M8[D]") - DAY
+    first, last = months.astype("M8[D]"), (months + MONTH).astype("M8[D]") - DAY
     return {
         "last": last,
         "first": first,
@@ -121,7 +122,7 @@ class Step:
         return (times - times.min()) / self.size
 
     def after(self, times: np.ndarray, steps: Indices) -> np.ndarray:
-        return times + steps * self.size
+        return times + steps * self.size * MONTH
 
 
 class BusinessStep(Step):
@@ -154,7 +155,7 @@ class MonthStep(Step):
         return (month - month.min() + (0 if self.aligned else within)) / self.size
 
     def after(self, times: np.ndarray, steps: Indices) -> np.ndarray:
-        month = times.astype("M8[M]") + steps * self.size
+        month = times.astype("M8[M]") + steps * self.size * MONTH
         last = _calendar(month)[2]
         same = month + np.minimum(_calendar(times)[1], last) * DAY
         return _days_of(month).get(self.day, same) + (times - times.astype("M8[D]"))
