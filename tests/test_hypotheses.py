@@ -34,7 +34,7 @@ def test_adjustments_by_their_formulas(study):
     hp = np.linalg.inv(fit.sensitivity)[np.ix_(place, place)]
     vp = fit.cov_params().loc[tested, tested].to_numpy()
     values, u = (
-        np.linalg.eigvals(np.linalg.solve(hp, vp)),
+        np.linalg.eigvals(np.linalg.solve(hp, vp)).real,
         model.score(null.params)[place],
     )
     expected = {

@@ -122,7 +122,7 @@ class Step:
         return (times - times.min()) / self.size
 
     def after(self, times: np.ndarray, steps: Indices) -> np.ndarray:
-        return times + steps * self.size * MONTH
+        return times + steps * self.size
 
 
 class BusinessStep(Step):
