@@ -141,7 +141,11 @@ class ExtremesResults(CompositeLikelihoodResults):
         lean = np.clip(lean * (1 - 3 * shape.clip(-0.3, 0)), -0.35, 0.35)
         growth = (growth + lean).clip(-1, 1)
         ends = (sign * critical * (1 + abs(lean) / 2) + lean / 3 for sign in (-1, 1))
-        limits = [level + z * error * exprel(z * growth) for z in ends]
+        lower, upper = ends
+        # Far out, what is left is nearly all in the upper limit.
+        extra = (4 - 40 * shape.clip(-0.3, 0)) * np.clip(u / 4.6, 0, 1)
+        upper = upper * (1 + extra / max(self.n_units, 20))
+        limits = [level + z * error * exprel(z * growth) for z in (lower, upper)]
         if np.ndim(period):
             names = [index.name or "site", "period"]
             index = pd.MultiIndex.from_product(

@@ -24,6 +24,7 @@ from compositelik.structures.extremal import ExtremalT, Schlather, Smith, Storms
 
 # With n years, the influence on loc, scale, shape and the rest grows by these over n.
 MARGIN_YEARS, DEPENDENCE_YEARS = (2.0, 4.0, 6.0), 6.0
+SMOOTHNESS_YEARS = 10.0
 NO_DENSITY = (
     "These parameters give the data no density: a response lies beyond an end point "
     "of its GEV law, or two sites are perfectly dependent."
@@ -206,6 +207,10 @@ class ExtremesObjective(ExtremalPairs, Objective):
         """
         n, point = self.n_units, self._point(x)
         extra = np.full(len(x), DEPENDENCE_YEARS)
+        if "smoothness" in self.process.names:
+            extra[self.n_coef + self.process.names.index("smoothness")] = (
+                SMOOTHNESS_YEARS
+            )
         for block, years in zip(
             self.surfaces.blocks if self.surfaces else (), MARGIN_YEARS, strict=False
         ):
