@@ -158,7 +158,7 @@ def coverage(samples=1000, pattern=""):
     print(f"| Design | At least | {kinds} |\n{'|---' * 7}|")
     for name, least, design in DESIGNS:
         if re.search(pattern, name):
-            rng = np.random.default_rng(2)
+            rng = np.random.default_rng(3)
             runs = [covered(design, rng) for _ in range(int(samples))]
             rates = [100 * np.mean(kind, axis=0) for kind in zip(*runs, strict=True)]
             cells = [", ".join(f"{rate:.1f}" for rate in kind) for kind in rates]
