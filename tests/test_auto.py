@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -316,3 +317,69 @@ def test_bad_input_is_named():
         cl.grid_adjacency(rows=[0, 0], columns=[1, 1])
     with pytest.raises(ValueError, match="whole cells"):
         cl.grid_adjacency(rows=[0, 0.5], columns=[1, 1])
+
+
+@pytest.mark.parametrize("distance", [1e-3, 3e-7, 1e-10])
+def test_log_determinant_close_to_singularity(distance):
+    w = cl.grid_adjacency((7, 9))
+    roots = np.add.outer(*(2 * np.cos(np.pi * np.arange(1, n) / n) for n in (8, 10)))
+    rho = (1 - distance) / roots.max()
+    value, slope, bend = precision.log_determinant(sparse.eye_array(63) - rho * w, [-w])
+    ratios = roots / (1 - rho * roots)
+    exact = np.log(1 - rho * roots).sum(), -ratios.sum(), -(ratios**2).sum()
+    assert_allclose([value, slope[0], bend[0, 0]], exact, rtol=1e-7 + 2e-13 / distance)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "binomial"])
+def test_a_negative_variance_gives_way_to_the_model(family):
+    rng, w = np.random.default_rng(0), cl.grid_adjacency((5, 5), neighbors="queen")
+    x = sm.add_constant(np.arange(25.0))
+    for _ in range(200):
+        y = rng.normal(size=25) if family == "gaussian" else rng.integers(2, size=25)
+        model = cl.AutoModel(y, x, adjacency=w, family=family)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            res = model.fit()
+        if "since the scores" in " ".join(res._notes):
+            break
+    assert "negative variance" in " ".join(res._notes)
+    other = model.fit(cov_type="simulation", cov_kwds={"repetitions": 2000})
+    assert_allclose(res.variability.diagonal(), other.variability.diagonal(), rtol=0.3)
+
+
+def test_a_negative_variance_with_no_joint_law_is_withheld():
+    rng, w = np.random.default_rng(0), cl.grid_adjacency((5, 5))
+    for _ in range(200):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            res = cl.AutoModel(rng.normal(size=25).cumsum(), adjacency=w).fit()
+        if "negative variance" in " ".join(res._alerts):
+            break
+    assert "negative variance" in " ".join(res._alerts)
+    assert np.isnan(res.bse).all()
+
+
+@pytest.mark.parametrize("response", ["y", "np.minimum(y, 5)"])
+def test_only_the_fitted_rows_get_the_fitted_neighbours(response):
+    y, x, w = lattice("poisson")
+    d = pd.DataFrame({"y": y, "x": x[:, 1], "o": np.linspace(0, 0.1, len(y))})
+    d.loc[3, "y"] = np.nan
+    options = {"adjacency": w, "family": "poisson", "offset": "o"}
+    res = cl.AutoModel.from_formula(f"{response} ~ x", d, **options).fit()
+    for same in (d, d[["x"]], d.to_dict("list")):
+        assert_allclose(res.predict(same), res.predict())
+    shuffled = d.sample(frac=1, random_state=0).reset_index(drop=True)
+    for new in (shuffled, d.assign(y=d.y + 1), d.assign(o=0.0), d.assign(x=-d.x)):
+        with pytest.raises(ValueError, match="Rows are new unless"):
+            res.predict(new)
+    assert_allclose(res.predict(d.assign(o=d.o + 1), offset="o"), np.e * res.predict())
+    with pytest.raises(ValueError, match="'p' is not a column"):
+        res.predict(d, offset="p")
+
+
+def test_labels_and_rates_get_advice_that_applies():
+    with pytest.raises(ValueError, match="rows must hold a whole number"):
+        cl.grid_adjacency(rows=["A", "B"], columns=[0, 0])
+    y, _, w = lattice("poisson")
+    with pytest.raises(ValueError, match="counts with offset="):
+        cl.AutoModel(y / 3, adjacency=w, family="poisson")

@@ -440,3 +440,25 @@ def test_data_with_no_maximum_can_still_be_penalised(endog, family, message):
     results = model.fit_regularized()
     assert results.converged
     assert np.isfinite(results.params).all()
+
+
+@pytest.mark.parametrize("family", ["ising", "poisson"])
+def test_the_path_on_distinct_rows_is_that_of_all_rows(family):
+    data = chain(family, gaps=0.03)
+    model = cl.GraphicalModel(data, family=family)
+    last = model.fit_regularized(0).path.iloc[-1]
+    objective, res = model._objective, model.fit()
+    assert objective.collapsed()[0].y.shape[1] < objective.n_units
+    scores = model.score_obs(res.params)
+    trace = np.trace(np.linalg.solve(-model.hessian(res.params), scores.T @ scores))
+    assert_allclose([last["llf"], last["effective_params"]], [res.llf, trace], 1e-5)
+
+
+def test_refit_keeps_the_penalised_value_of_an_edge_with_an_empty_cell():
+    data = chain("ising")
+    data["d"] *= 1 - data["c"]
+    chosen = cl.GraphicalModel(data).fit_regularized()
+    with pytest.warns(cl.BoundaryWarning, match=r"empty cell leaves 'edge\(c,d\)'"):
+        res = chosen.refit()
+    assert res.params["edge(c,d)"] == pytest.approx(chosen.params["edge(c,d)"])
+    assert res.bse["edge(a,b)"] > 0

@@ -17,6 +17,7 @@ from scipy.special import ndtr, stdtr
 from statsmodels.tools.numdiff import approx_fprime
 
 import compositelik as cl
+from compositelik.base.codes import isolated_codes
 from compositelik.densities import gev, student
 
 XY = ["x", "y"]
@@ -478,3 +479,57 @@ def test_a_constraint_may_move_an_end_point_into_the_data(fit):
     loc, scale, shape = bounded.margins().to_numpy().T
     assert bounded.converged
     assert (fit.model.endog < loc - scale / shape).all()
+
+
+@pytest.mark.parametrize("code", [0, -1, 99.9, 12.5, 5000])
+def test_codes_beyond_a_wide_gap_are_named(code):
+    data, sites, _ = sample()
+    data = (data + 110).round()
+    data.iloc[[3] if code in (0, -1, 99.9) else [3, 9, 20], 2] = code
+    with pytest.raises(ValueError, match=f"code: '{code} at site s2"):
+        build(data, sites)
+
+
+def test_a_lone_high_code_is_only_doubted():
+    data, sites, _ = sample()
+    with pytest.warns(cl.DataWarning, match="99.9 at site s2"):
+        build(with_value(data / 10, 99.9), sites)
+
+
+@pytest.mark.parametrize("shape", [-0.3, 0.0, 0.6])
+def test_ordinary_maxima_hold_no_code(shape):
+    rng = np.random.default_rng(0)
+    for loc, scale in [(0, 1), (2, 1), (1, 0.3), (5, 3), (20, 10)] * 20:
+        values = stats.genextreme.rvs(
+            -shape, loc, scale, (20, 6), random_state=rng
+        ).round()
+        assert not isolated_codes(values).any()
+    ranks = rng.random((20, 6)).argsort(0) + 1
+    assert not isolated_codes(-1 / np.log(ranks / 21)).any()
+
+
+def test_sites_match_by_the_one_column_of_their_labels():
+    polars = pytest.importorskip("polars")
+    data, sites, truth = sample()
+    columns = sites[::-1].reset_index(names="name").to_dict("list")
+    expected = build(data, sites, **SURFACES).loglike(truth)
+    for table in (polars.DataFrame(columns), pd.DataFrame(columns)):
+        assert build(data, table, **SURFACES).loglike(truth) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="Exactly one column"):
+        build(data, polars.DataFrame(columns | {"next": list(sites.index)}))
+
+
+@pytest.mark.parametrize(("df", "words"), [(2.5, "barely"), (40, "grow together")])
+def test_an_endless_range_means_brown_resnick_only_with_a_large_df(df, words):
+    data, sites, _ = sample("extremal_t", frechet=True)
+    objective = build(data, sites, process="extremal_t", margins="frechet")._objective
+    (alert,) = objective.alerts(np.array([objective.domains[0].upper, 0.3, df]))
+    assert words in alert
+
+
+def test_a_profile_limit_on_a_search_bound_is_open():
+    data, sites, _ = sample(n=5, years=12, frechet=True)
+    res = build(data, sites, margins="frechet").fit()
+    limits = res.conf_int(1e-6, "profile", params=["range", "smoothness"]).to_numpy()
+    assert limits[:, 0].tolist() == [0, 0]
+    assert limits[:, 1].tolist() == [np.inf, pytest.approx(2)]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from compositelik.base.prediction import PredictionResults, read_exog
+from compositelik.base.prediction import PredictionResults
 from compositelik.base.results import CompositeLikelihoodResults
 from compositelik.structures.domains import POSITIVE, REAL, Between
 
@@ -37,16 +37,17 @@ class AutoResults(CompositeLikelihoodResults):
         neighbor_sums : array_like, optional
             For new sites, the sum of the neighbours' responses (auto-normal: of
             their residuals), with a column for each interaction. The model's own
-            rows take the observed ones.
-        offset : array_like, optional
-            That of new sites, which need one if the fit has one.
+            rows take the observed ones; a table counts as those only if its index,
+            regressors and any column of the response or offset are as fitted.
+        offset : array_like or str, optional
+            That of new sites, which need one if the fit has one; or its column.
 
         Returns
         -------
         Series or ndarray
         """
-        design, index = read_exog(self.model, exog, transform)
-        given = index, which, neighbor_sums, offset
+        design, index, own, offset = self.model._read_sites(exog, transform, offset)
+        given = own, which, neighbor_sums, offset
         mean = self.model._predicted(self.params, design, *given)[0]
         return self.model.data.label_rows(mean, index)
 
@@ -72,8 +73,8 @@ class AutoResults(CompositeLikelihoodResults):
         -------
         PredictionResults
         """
-        design, index = read_exog(self.model, exog, transform)
-        given = index, which, neighbor_sums, offset
+        design, index, own, offset = self.model._read_sites(exog, transform, offset)
+        given = own, which, neighbor_sums, offset
         mean, gradient, noise = self.model._predicted(self.params, design, *given)
         rows = self._coordinates.working_rows(gradient)
         variance = self._variances_in(np.arange(rows.shape[1]), rows)

@@ -43,6 +43,7 @@ def read_family(family: Any, allowed: tuple[str, ...]) -> str:
     return found
 
 
+RATES = "Rates need an exposure, and shares need successes and failures."
 NO_OFFSET = (
     "The fit has an offset or an exposure, so new rows need one too. Give it by that "
     "keyword; offset=0 predicts rates."
@@ -62,7 +63,9 @@ def total_offset(n: int, used: Any, offset: Any = 0.0, exposure: Any = 1.0) -> A
     return offset + np.log(np.where(exposure <= 0, np.nan, exposure)) + np.zeros(n)
 
 
-def refuse_non_counts(values: Array, labels: Any, name: str) -> None:
+def refuse_non_counts(
+    values: Array, labels: Any, name: str, advice: str = RATES
+) -> None:
     faults = {
         "infinite or huge": np.abs(values) > 1e15,
         "negative": values < 0,
@@ -75,7 +78,7 @@ def refuse_non_counts(values: Array, labels: Any, name: str) -> None:
             raise ValueError(
                 f"{name} has {word} counts, such as {values[wrong][0]:g}, at rows "
                 f"{listing(labels(rows))}. Give whole counts, with NaN for a missing "
-                "one. Rates need an exposure, and shares need successes and failures."
+                f"one. {advice}"
             )
 
 

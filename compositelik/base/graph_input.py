@@ -182,16 +182,8 @@ def check_estimable(objective: GraphObjective, free: Mask, names: list[str]) -> 
         for j, (others, edges) in enumerate(graph.links):
             _check_collinear(y, np.append(others[free[edges]], j), used[j], names)
         return
-    # A cell counts if either node's conditional sees it.
-    levels = [y > 0, y == 0] if graph.family == "ising" else [y > 0]
-    empty = np.zeros((graph.n_nodes,) * 2, dtype=bool)
-    for a in levels:
-        for b in levels:
-            empty |= (a * used) @ b.T.astype(float) + a @ (b * used).T.astype(
-                float
-            ) == 0
-    empty &= np.outer(*[free[: graph.n_nodes]] * 2)
-    lost = np.flatnonzero(empty[graph.first, graph.second] & free[graph.n_terms :])
+    nodes = free[graph.first] & free[graph.second]
+    lost = np.flatnonzero(objective.unbounded_edges() & nodes & free[graph.n_terms :])
     if lost.size:
         pairs = listing((names[graph.first[e]], names[graph.second[e]]) for e in lost)
         cause = "have an empty cell in their 2 by 2 table"

@@ -209,7 +209,8 @@ class RegularizedGraphResults(_Network):
     def refit(self, **fit_kwds: Any) -> Any:
         """Fit the selected edges without the penalty, which shrinks them.
 
-        Its standard errors take the edges as given, and its summary says so.
+        Its standard errors take the edges as given, and its summary says so. An
+        edge whose nodes have an empty cell keeps its penalised value, with a warning.
 
         Parameters
         ----------
@@ -220,7 +221,25 @@ class RegularizedGraphResults(_Network):
         -------
         GraphicalResults
         """
-        return self.model._selected(self._chosen).fit(**fit_kwds)
+        model = self.model._selected(self._chosen)
+        lost = self.edges["coef"][model._objective.unbounded_edges()]
+        hold = len(lost) and fit_kwds.get("constraints") is None
+        if hold:
+            fit_kwds["constraints"] = lost.to_dict()
+        try:
+            results = model.fit(**fit_kwds)
+        except UnavailableError as error:
+            advice = "select fewer edges with a larger alpha"
+            message = str(error).replace("use fit_regularized", advice)
+            raise UnavailableError(message) from None
+        if hold:
+            results._alert(
+                f"An empty cell leaves {listing(lost.index)} no finite estimate "
+                "without the penalty. The penalised value is kept, and the other "
+                "standard errors take it as known.",
+                BoundaryWarning,
+            )
+        return results
 
     def _no_inference(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not available for a penalised estimate."""

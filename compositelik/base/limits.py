@@ -27,7 +27,7 @@ from compositelik.errors import (
 from compositelik.inference import intervals, signed_root
 from compositelik.inference.profile import find_limit
 from compositelik.inference.sandwich import Sandwich
-from compositelik.structures.domains import REAL, Closed
+from compositelik.structures.domains import REAL, Closed, ClosedScale
 
 
 class IntervalResults(HypothesisResults):
@@ -135,7 +135,7 @@ class IntervalResults(HypothesisResults):
         for i in chosen if method != "wald" else ():
             if i in self._at_edge and method == "profile" and adjustment is None:
                 with suppress(UnavailableError):
-                    limits[i] = self._limits_from_a_bound(i, critical)
+                    limits[i] = self._opened(i, self._limits_from_a_bound(i, critical))
             if not self.bse[i] > 0:
                 continue
             profile, scale = self._profile(i, adjustment), self._scales().get(i, REAL)
@@ -170,12 +170,25 @@ class IntervalResults(HypothesisResults):
                         [*routes.get(names[i], []), route],
                         failed + lost,
                     )
+            limits[i] = self._opened(i, limits[i])
         if failed:
             warn(
                 f"{failed} simulated data sets could not be fitted.",
                 StandardErrorWarning,
             )
         return limits[chosen], wanted, routes
+
+    def _opened(self, i: int, limits: Any) -> list[float]:
+        """Limits on a bound that only keeps the search in sight become 0 and inf."""
+        domain, (lower, upper) = self.model._objective.domains[i], limits
+        if isinstance(domain, ClosedScale):
+            if lower <= domain.lower * (1 + 1e-6):
+                lower = 0.0
+            # Unlike Matern's smoothness, the power in a kernel truly ends at 2.
+            power = self.model.param_names[i] == "smoothness" and domain.upper <= 2
+            if upper >= domain.upper * (1 - 1e-6) and not power:
+                upper = np.inf
+        return [lower, upper]
 
     def _limits_from_a_bound(self, i: int, critical: float) -> list[float]:
         """The profile interval of an estimate that lies on a closed bound."""

@@ -11,6 +11,7 @@ import pandas as pd
 
 from compositelik._linalg import chunks
 from compositelik._types import Array, Indices, Mask
+from compositelik.base.codes import far_codes, high_code, isolated_codes
 from compositelik.base.description import Description
 from compositelik.base.formula import (
     Terms,
@@ -34,8 +35,6 @@ from compositelik.structures.field import Field
 from compositelik.structures.sites import Sites
 
 MARGINS = ("loc", "scale", "shape")
-NINES = [10.0**k - d for k in range(2, 8) for d in (1, 0.1, 0.01)]
-CODES = np.array([*NINES, *(-each for each in NINES), -9, -9.9, -32768, -32767, 32767])
 
 
 def _labels(values: Any, argument: str) -> list[str]:
@@ -45,7 +44,7 @@ def _labels(values: Any, argument: str) -> list[str]:
     return labels
 
 
-def match_sites(endog: Any, sites: pd.DataFrame) -> Indices:
+def match_sites(endog: Any, sites: pd.DataFrame, indexed: bool) -> Indices:
     """The row of ``sites`` for each column of ``endog``."""
     if endog.ndim != 2 or endog.shape[1] < 2:
         raise ValueError(
@@ -60,13 +59,24 @@ def match_sites(endog: Any, sites: pd.DataFrame) -> Indices:
             )
         return np.arange(len(sites))
     columns = pd.Index(_labels(endog.columns, "The header of endog"))
-    rows = pd.Index(_labels(sites.index, "The index of sites"))
+    labels, source = sites.index, "The index of sites"
+    if not (indexed and columns.isin(sites.index.map(str)).any()):
+        holders = [c for _, c in sites.items() if columns.isin(c.map(str)).all()]
+        if len(holders) == 1:
+            labels, source = holders[0], f"The column {holders[0].name!r} of sites"
+    rows = pd.Index(_labels(labels, source))
     order = rows.get_indexer(columns)
     faults = []
     if (order < 0).any():
         faults.append(f"sites has no row for {listing(columns[order < 0])} of endog")
     if (unused := ~rows.isin(columns)).any():
         faults.append(f"endog has no column for {listing(rows[unused])} of sites")
+    if faults and not indexed:
+        raise ValueError(
+            f"{', and '.join(faults)}. Exactly one column of sites must hold the "
+            "column labels of endog, and no others. To match by position, pass endog "
+            "as an array."
+        )
     if faults:
         raise ValueError(
             f"{', and '.join(faults)}. The columns of endog must be the index of "
@@ -84,6 +94,14 @@ def _cells(sample: Sample, where: Mask) -> str:
     )
 
 
+def _refuse_codes(sample: Sample, coded: Mask) -> None:
+    if coded.any():
+        raise ValueError(
+            f"endog seems to hold a missing-value code: {_cells(sample, coded)}. "
+            "Replace it with NaN."
+        )
+
+
 def check_maxima(sample: Sample, frechet: bool) -> None:
     values, names = sample.endog, np.array(sample.endog_names)
     seen = ~np.isnan(values)
@@ -92,20 +110,7 @@ def check_maxima(sample: Sample, frechet: bool) -> None:
             f"endog has no values at {listing(names[empty].tolist())}. Leave these out "
             "of endog and sites; return_level takes any new site."
         )
-    coded = np.isin(values.astype(np.float32), CODES.astype(np.float32))
-    if coded.any() and (rest := values[seen & ~coded]).size:
-        low, high = rest.min(), rest.max()
-        coded &= (
-            (values > 2 * high - low) & (values > 500)
-            | (values < 2 * low - high)
-            | (values < 0) & (low >= 0) & (values < low - (high - low) / 4)
-            | (values <= -99) & (low >= 0)
-        )
-        if coded.any():
-            raise ValueError(
-                f"endog seems to hold a missing-value code: {_cells(sample, coded)}. "
-                "Replace it with NaN."
-            )
+    _refuse_codes(sample, far_codes(values))
     if frechet and (values <= 0).any():
         raise ValueError(
             "With margins='frechet', endog must be positive, but it has "
@@ -129,6 +134,13 @@ def check_maxima(sample: Sample, frechet: bool) -> None:
                 DataWarning,
             )
         return
+    _refuse_codes(sample, isolated_codes(values))
+    if (coded := high_code(values)).any():
+        warn(
+            f"endog may hold a missing-value code: {_cells(sample, coded)}, far above "
+            "all other values. Replace it with NaN if so.",
+            DataWarning,
+        )
     lower, median, upper = np.nanquantile(values, [0.25, 0.5, 0.75], axis=0)
     spread = np.maximum(upper - lower, np.median(upper - lower))
     if (

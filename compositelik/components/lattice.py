@@ -97,7 +97,15 @@ def _places(rows: Any, columns: Any) -> list[Indices]:
         raise ValueError("rows and columns must each hold one number for each cell.")
     places = []
     for name, given in {"rows": rows, "columns": columns}.items():
-        distinct, index = np.unique(np.asarray(given, dtype=float), return_inverse=True)
+        try:
+            values = np.asarray(given, dtype=float)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"{name} must hold a whole number for each cell, not labels such as "
+                f"{listing(dict.fromkeys(map(str, given)), 3)}. Number them in their "
+                "order on the ground."
+            ) from None
+        distinct, index = np.unique(values, return_inverse=True)
         gaps = np.diff(distinct)
         if not (
             np.isfinite(distinct).all() and (abs(gaps - gaps.round()) < 1e-6).all()

@@ -56,6 +56,8 @@ class EdgeLasso:
     """Maximises llf / n - alpha * sum(sd_j sd_k |edge_jk|), for n units."""
 
     def __init__(self, objective: GraphObjective, maxiter: int) -> None:
+        objective, self.counts = objective.collapsed()
+        self.unbounded = objective.unbounded_edges()
         self.objective, self.maxiter, graph = objective, maxiter, objective.graph
         self.k, spread = graph.n_terms, np.nanstd(objective.table, 1) * objective.scales
         self.cost = objective.n_units * spread[graph.first] * spread[graph.second]
@@ -110,13 +112,17 @@ class EdgeLasso:
         fit = maximize(part, start=x[place], maxiter=50, tol=1e-5)
         if not fit.converged:
             return np.nan, np.nan
-        variability = outer_sum(lambda: part.scores(fit.x), len(place))
+        terms = part.terms(fit.x)
+        slope = terms.slope / np.sqrt(self.counts)
+        variability = outer_sum(lambda: terms.scores(slope), len(place))
         information = -as_dense(fit.derivatives.hessian)
         try:
             solved = _solve(information, np.eye(len(place)))
         except np.linalg.LinAlgError:
             return np.nan, np.nan
-        return fit.value, float(np.vdot(solved, variability))
+        # An edge that runs to infinity has no score left, and would come free.
+        unbounded = np.count_nonzero(x[self.k :][self.unbounded])
+        return fit.value, float(np.vdot(solved, variability) + unbounded)
 
     def path(self, alphas: Array | None, gamma: float) -> Iterator[Step]:
         """The steps at falling penalties; by default, until CL-BIC has turned."""

@@ -116,9 +116,26 @@ class AutoObjective(Objective):
         frame = whitener(own, None)
         values, vectors = linalg.eigh(frame.T @ (total + total.T) @ frame / 2)
         if values[0] < 0:
-            description += ", which gave a negative variance whose size is used"
-        root = own @ frame @ vectors * np.sqrt(abs(values))
+            return self._instead_of(x, description)
+        root = own @ frame @ vectors * np.sqrt(values)
         return root @ root.T, max(df, 1), description
+
+    def _instead_of(self, x: Array, failed: str) -> tuple[Array, float, str]:
+        """The model's own J, in place of an estimate that is no covariance."""
+        cause = f"{failed} gave a negative variance"
+        if self.obstacle(x):
+            raise UnavailableError(
+                f"For J, {cause}, and there is no joint distribution to take it from. "
+                "The data may be smoother than the model allows: add regressors for "
+                "a trend, or a second ring of neighbours."
+            )
+        if self.exact_moments:
+            matrix, source = self.variability(x), "the model"
+        else:
+            draws = self.simulated_scores(x, np.random.default_rng(0), self.repetitions)
+            matrix, source = draws.T @ draws / len(draws), "simulations of the model"
+        description = f"{source}, which must then hold in full, since {cause}"
+        return matrix, max(self.n_obs - len(x), 1), description
 
     def _restored(self, errors: Array, slopes: Array, variance: Array) -> Array:
         """Errors whose squares regain the share of variance that the fit absorbed."""

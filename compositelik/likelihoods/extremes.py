@@ -170,6 +170,10 @@ class ExtremesObjective(ExtremalPairs, Objective):
             found.append(
                 "The range and df grow together without limit, towards the "
                 "Brown-Resnick process. Use process='brown_resnick', or fix df."
+                if x[-1] > 10
+                else "The dependence barely changes over the distances of these pairs, "
+                "so they do not determine the range. Take pairs further apart, or fix "
+                "the smoothness in cov_struct."
             )
         elif isinstance(self.process, Smith) and _roundness(x) < 1e-3:
             found.append(

@@ -117,7 +117,7 @@ class Surfaces:
             return optimize.minimize(
                 lambda x: loss(x)[:2],
                 best,
-                method="trust-exact",
+                method="trust-ncg",
                 jac=True,
                 hess=lambda x: loss(x)[2],
                 options={"gtol": 1e-3, "maxiter": 50, "initial_trust_radius": 0.2},

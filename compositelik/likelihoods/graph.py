@@ -1,5 +1,6 @@
 """The pseudo-likelihood of a graphical model with independent rows."""
 
+import copy
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import islice
@@ -7,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from compositelik._linalg import gram_roots, is_positive_definite
-from compositelik._types import Array, Indices
+from compositelik._types import Array, Indices, Mask
 from compositelik.errors import UnavailableError
 from compositelik.likelihoods.gibbs import GibbsSampler
 from compositelik.likelihoods.graph_joint import (
@@ -63,6 +64,30 @@ class GraphObjective(NodeObjective):
         vars(other).pop("bounded", None)
         other._set_graph(self.graph.keeping(edges))
         return other
+
+    def collapsed(self) -> tuple["GraphObjective", Array]:
+        """One with the same totals from the distinct rows, and the count of each."""
+        if self.graph.is_gaussian:
+            return self, np.ones(self.n_units)
+        rows = np.ascontiguousarray(np.where(self.used, self.y, -1 - self.y).T)
+        keys = rows.view(f"V{rows[0].nbytes}").ravel()
+        _, first, counts = np.unique(keys, return_index=True, return_counts=True)
+        other = copy.copy(self)
+        other.y, other.used = self.y.take(first, 1), self.used.take(first, 1)
+        other.weight = self.weight.take(first, 1) * counts
+        vars(other)["_constants"] = self._constants[first] * counts
+        return other, counts.astype(float)
+
+    def unbounded_edges(self) -> Mask:
+        """Those that an empty cell of their two nodes leaves no finite estimate."""
+        graph, y = self.graph, self.y
+        levels = {"ising": [y > 0, y == 0], "poisson": [y > 0]}.get(graph.family, [])
+        empty = np.zeros((graph.n_nodes,) * 2, dtype=bool)
+        for a in levels:
+            for b in levels:  # a cell counts if either node's conditional sees it
+                seen = (a * self.used) @ b.T.astype(float)
+                empty |= seen + a @ (b * self.used).T.astype(float) == 0
+        return empty[graph.first, graph.second]
 
     def terms(self, x: Array) -> NodeTerms:
         return NodeTerms(self.graph, x, self.unit, self.y, self.weight)

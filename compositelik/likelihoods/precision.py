@@ -1,5 +1,6 @@
 """Sparse symmetric matrices: determinants, traces with their inverse, and draws."""
 
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 
@@ -9,6 +10,8 @@ from scipy.sparse.linalg import splu
 
 from compositelik._types import Array
 from compositelik.errors import UnavailableError
+
+SINGULAR = "The precision matrix is too close to singular."
 
 
 def factorize(matrix: Any) -> Any:
@@ -39,7 +42,7 @@ def is_definite(matrix: Any) -> bool:
 def _log_pivots(matrix: Any) -> Array:
     pivots = factorize(matrix).U.diagonal()
     if (pivots.real <= 0).any():
-        raise UnavailableError("The precision matrix is too close to singular.")
+        raise UnavailableError(SINGULAR)
     return np.log(pivots)
 
 
@@ -51,6 +54,22 @@ def inverse_trace(matrix: Any, other: Any) -> float:
     return _log_pivots(matrix + 0.5j * step * (other + other.T)).imag.sum() / step
 
 
+def _along(matrix: Any, direction: Any) -> tuple[float, float, float]:
+    """The log-determinant and two derivatives, by a step well short of singularity."""
+    step = 1e-6
+    while step > 1e-17:
+        shift, reach = direction * (step * np.sqrt(1j)), 1.0
+        with suppress(UnavailableError):
+            up, down = _log_pivots(matrix + shift), _log_pivots(matrix - shift)
+            even, odd = (up + down).sum(), (up - down).sum()
+            # This bounds the step as a share of the distance to a singular matrix.
+            if (reach := abs(even.imag) ** 0.5) < 1e-2:
+                slope = (odd.real + odd.imag) / 8**0.5 / step
+                return even.real / 2, slope, even.imag / step**2
+        step *= 2e-3 / reach
+    raise UnavailableError(SINGULAR)
+
+
 def log_determinant(matrix: Any, directions: list[Any]) -> tuple[float, Array, Array]:
     """log |matrix + sum(t_k directions_k)| at t = 0, its gradient and its Hessian.
 
@@ -60,16 +79,10 @@ def log_determinant(matrix: Any, directions: list[Any]) -> tuple[float, Array, A
     sizes = np.array([abs(each).sum(1).max() or 1.0 for each in directions])
     units = [each / size for each, size in zip(directions, sizes, strict=True)]
 
-    def along(direction: Any, step: float = 1e-6) -> tuple[float, float, float]:
-        shift = direction * (step * np.sqrt(1j))
-        up, down = _log_pivots(matrix + shift), _log_pivots(matrix - shift)
-        even, odd = (up + down).sum(), (up - down).sum()
-        return even.real / 2, (odd.real + odd.imag) / 8**0.5 / step, even.imag / step**2
-
-    values, gradient, bends = np.array([along(each) for each in units]).T
+    values, gradient, bends = np.array([_along(matrix, each) for each in units]).T
     hessian = np.diag(bends)
     for k, m in combinations(range(len(units)), 2):
-        both = along(units[k] + units[m])[2]
+        both = _along(matrix, units[k] + units[m])[2]
         hessian[k, m] = hessian[m, k] = (both - bends[k] - bends[m]) / 2
     return values[0], gradient * sizes, hessian * np.outer(sizes, sizes)
 

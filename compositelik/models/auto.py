@@ -17,11 +17,16 @@ from compositelik.base.design import (
     working_data,
 )
 from compositelik.base.families import (
-    NO_OFFSET,
     fit_margins,
     read_family,
     refuse_non_counts,
     total_offset,
+)
+from compositelik.base.fitted_rows import (
+    NEW_ROWS,
+    are_fitted_rows,
+    named_columns,
+    same_values,
 )
 from compositelik.base.intake import Sample, as_container, as_floats, read_sample
 from compositelik.base.model import CompositeLikelihoodModel
@@ -127,6 +132,8 @@ class AutoModel(CompositeLikelihoodModel):
             _check_labels(adjacency, endog.index)
         layers = read_adjacency(adjacency, size)
         self._build(sample, family=kind, layers=layers, sites=sites, weights=weights)
+        if isinstance(column := getattr(offset, "name", None), str):
+            self._description.settings["offset_column"] = column
 
     @classmethod
     def _subset_options(
@@ -195,31 +202,48 @@ class AutoModel(CompositeLikelihoodModel):
         sums[:, ~lattice.surrounded[sites]] = np.nan
         return sums
 
-    def _are_own_rows(self, design: Array, index: Any) -> bool:
-        if self.exog is None or design.shape != self.exog.shape:
-            return False
-        if index is not None and self.data.index is not None:
-            return index.equals(self.data.index)
-        return np.allclose(design, self.exog, rtol=1e-12, atol=0)
+    def _read_sites(
+        self, exog: Any, transform: bool, offset: Any
+    ) -> tuple[Array, pd.Index | None, bool, Any]:
+        """The design, its labels, whether these are the fitted rows, and the offset."""
+        design, index = read_exog(self, exog, transform)
+        frame = named_columns(exog)
+        if isinstance(offset, str):
+            if offset not in frame:
+                raise ValueError(
+                    f"offset={offset!r} is not a column of exog. Give a table that has "
+                    "it, or the values themselves."
+                )
+            offset = frame[offset]
+        if offset is not None:
+            offset = as_floats(np.asarray(offset), "offset")
+        own = exog is None or are_fitted_rows(self, design, index, frame)
+        column = self._description.settings.get("offset_column")
+        if own and offset is None and column in frame:
+            own = same_values(frame[column], self._offset)
+        return design, index, own, offset
 
     def _predicted(
         self,
         params: Array,
         design: Array,
-        index: Any = None,
+        own: bool = True,
         which: str | None = None,
         sums: Any = None,
         offset: Any = None,
     ) -> tuple[Array, Array, Array | None]:
         """Means, their gradients in the leading parameters, and a normal variance."""
         kind, (n, k) = self._description.settings["family"], design.shape
-        normal, own = kind == "gaussian", self._are_own_rows(design, index)
+        normal = kind == "gaussian"
         coef, links = params[:k], params[k : len(params) - normal]
         if offset is None:
             if not own and self._description.settings["has_offset"]:
-                raise ValueError(NO_OFFSET)
+                raise ValueError(
+                    "The fit has an offset, so new rows need one too. Give it by that "
+                    f"keyword; offset=0 predicts rates. {NEW_ROWS}"
+                )
             offset = self._offset if own else 0.0
-        eta = design @ coef + total_offset(n, False, np.asarray(offset, dtype=float))
+        eta = design @ coef + total_offset(n, False, offset)
         which = which or ("marginal" if normal and sums is None else "conditional")
         if check_choice("which", which, ("conditional", "marginal")) == "marginal":
             if not normal:
@@ -232,6 +256,7 @@ class AutoModel(CompositeLikelihoodModel):
         elif not own:
             raise UnavailableError(
                 "The mean of a new site depends on its neighbours; give neighbor_sums."
+                f" {NEW_ROWS}"
             )
         elif normal:
             sums = self._neighbor_sums(self.endog - self.exog @ coef).T
@@ -272,8 +297,8 @@ class AutoModel(CompositeLikelihoodModel):
         ndarray
         """
         values = read_params(params, self.param_names)
-        design, index = read_exog(self, exog, transform=False)
-        return self._predicted(values, design, index, which, neighbor_sums, offset)[0]
+        design, _, own, offset = self._read_sites(exog, False, offset)
+        return self._predicted(values, design, own, which, neighbor_sums, offset)[0]
 
     def _draw(self, params: Array, count: int, rng: np.random.Generator) -> Array:
         if isinstance(self._objective, AutoNormal):
@@ -307,7 +332,8 @@ def _check_labels(adjacency: Any, index: pd.Index) -> None:
 def _check_responses(sample: Sample, kind: str, used: Indices) -> None:
     y, name = sample.endog, f"endog {sample.endog_names[0]!r}"
     if kind == "poisson":
-        refuse_non_counts(y, sample.labels, name)
+        advice = "For rates, give the counts with offset=log(size of each site)."
+        refuse_non_counts(y, sample.labels, name, advice)
     elif (wrong := np.flatnonzero((y != 0) & (y != 1) & ~np.isnan(y))).size:
         raise ValueError(
             f"{name} is not 0 or 1 at rows {listing(sample.labels(wrong))}, such as "

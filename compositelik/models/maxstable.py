@@ -57,7 +57,8 @@ class MaxStable(CompositeLikelihoodModel):
     ----------
     endog : DataFrame or array_like
         Maxima, years by sites, with NaN for gaps. Column labels are matched to the
-        index of ``sites``; the columns of an array, to its rows in order.
+        index of ``sites``, or else to the one column of it that holds them; the
+        columns of an array, to its rows in order.
     sites : DataFrame
         A row for each site, with its coordinates and covariates.
     coords : list of str or array_like
@@ -132,7 +133,7 @@ class MaxStable(CompositeLikelihoodModel):
                 )
             formulas = {}
         table, frame = as_container(endog), as_frame(sites)
-        order = match_sites(table, frame)
+        order = match_sites(table, frame, isinstance(sites, pd.DataFrame))
         places, axes = read_coords(coords, frame)
         frame = frame.iloc[order]
         if not isinstance(table, pd.DataFrame):
