@@ -72,7 +72,7 @@ def fields(rng):
     report("10,000 sites, pairwise with errors", ours, "GeoModels, recorded", 89.0)
 
 
-def accuracy(rng, samples=40):
+def accuracy(rng, samples=80):
     """Root mean squared errors on the same fields of 10,000 sites."""
     found = {"default": [], "gpboost": []}
     for _ in range(samples):
@@ -81,6 +81,8 @@ def accuracy(rng, samples=40):
         found["gpboost"].append(gpboost(y, coords, False))
     errors = {name: np.array(rows) - [0, 1, 0.05, 0.1] for name, rows in found.items()}
     table = {name: np.sqrt((each**2).mean(0)) for name, each in errors.items()}
+    gaps = errors["default"] ** 2 - errors["gpboost"] ** 2
+    table["error of the gap"] = gaps.std(0) / np.sqrt(samples) / (2 * table["gpboost"])
     print(pd.DataFrame(table, ["mean", "sigma2", "range", "nugget"]).T.round(5))
 
 
