@@ -19,6 +19,7 @@ from compositelik.base.timeline import Timeline
 from compositelik.components.arrangement import Arrangement, nests
 from compositelik.components.pairs import (
     Pairs,
+    by_first_member,
     chosen_pairs,
     lagged_pairs,
     read_pairs,
@@ -138,7 +139,10 @@ class Arranger:
             count = float(sizes @ (sizes - 1.0) / 2)
             way_out = "Give max_lag, to pair each row with only so many others."
             check_memory(16 * count, f"{count:,.0f} pairs", way_out)
-        return lagged_pairs(np.arange(sizes.sum()), sizes, lags or sizes.max(), weights)
+        pairs = lagged_pairs(
+            np.arange(sizes.sum()), sizes, lags or sizes.max(), weights
+        )
+        return by_first_member(pairs)
 
     def _weighted(self, pairs: Pairs, by_observation: Array) -> Pairs:
         weights = by_observation[pairs.first], by_observation[pairs.margin]

@@ -53,6 +53,14 @@ def lagged_pairs(
     return with_margins(Pairs(first, first + lag, weight), n)
 
 
+def by_first_member(pairs: Pairs) -> Pairs:
+    """The same pairs in runs, so that each chunk holds few distinct observations."""
+    order = np.argsort(pairs.first, kind="stable")
+    weight = None if pairs.weight is None else pairs.weight[order]
+    first, second = pairs.first[order], pairs.second[order]
+    return replace(pairs, first=first, second=second, weight=weight)
+
+
 def with_margins(pairs: Pairs, n: int) -> Pairs:
     """Add the margin of each of the n observations that is in no pair."""
     paired = np.zeros(n, dtype=bool)
