@@ -214,7 +214,7 @@ def test_many_parameters_need_no_dense_matrix(monkeypatch, missing):
     for module in (
         "base.uncertainty",
         "base.comparison",
-        "inference.variability",
+        "inference.variability.units",
         "likelihoods.outcome_pairs",
     ):
         monkeypatch.setattr(f"compositelik.{module}.DENSE_LIMIT", 10_000)
