@@ -13,12 +13,19 @@ from compositelik.errors import UnavailableError, listing
 from compositelik.likelihoods.integrated import IntegratedLikelihood, rough_seconds
 from compositelik.likelihoods.item_pairs import ItemPairs
 from compositelik.likelihoods.items import Sums
+from compositelik.likelihoods.leverage import (
+    CURVATURE_UNITS,
+    influence_growth,
+    whitener,
+)
 from compositelik.likelihoods.objective import (
     ArrowMatrix,
+    Deletions,
     Derivatives,
     Matrix,
     Objective,
     ScoreBlocks,
+    as_dense,
 )
 from compositelik.structures.domains import POSITIVE, REAL, Between, Closed, Domain
 from compositelik.structures.factor import FactorStructure, Loading
@@ -105,6 +112,7 @@ class FactorObjective(SaturatedObjective):
     """
 
     exact_moments = False
+    smooth_at_zero = True
 
     def __init__(
         self,
@@ -160,6 +168,24 @@ class FactorObjective(SaturatedObjective):
         table[data.seen] = marks
         sums = (table * data.alone.T).sum(1), (table @ data.weights * table).sum(1) / 2
         return np.append(np.array(sums) @ data.row_weight, 0.0)
+
+    def deletions(self, x: Array, basis: Array | None) -> Deletions:
+        plain, n = super().deletions(x, basis), self.n_units
+        if (
+            n > 1000 * CURVATURE_UNITS
+        ):  # too little to be worth its cost
+            return plain
+        total = as_dense(self.sensitivity(x))
+        extra = CURVATURE_UNITS / n * np.array([d is not REAL for d in self.domains])
+        turn = influence_growth(total, whitener(total, basis), extra)
+        return plain._replace(scores=lambda: (each @ turn for each in plain.scores()))
+
+    def bias(self, x: Array, basis: Array | None) -> Array:
+        """A continuous item's variance is taken about its fitted mean."""
+        result, continuous = np.zeros(len(x)), self.items.continuous
+        own = slice(len(x) - len(continuous), None)
+        result[own] = -x[own] / self.data.seen[:, continuous].sum(0)
+        return result
 
     def _with_answers(self, answers: Array, guess: Array | None) -> "FactorObjective":
         data = self.data.with_answers(answers)

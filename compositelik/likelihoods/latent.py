@@ -20,7 +20,13 @@ from compositelik.likelihoods.latent_pairs import (
     by_component,
     dense,
 )
-from compositelik.likelihoods.leverage import enlarge_scores, whitener, worth
+from compositelik.likelihoods.leverage import (
+    CURVATURE_UNITS,
+    enlarge_scores,
+    influence_growth,
+    whitener,
+    worth,
+)
 from compositelik.likelihoods.objective import Deletions, Objective, ScoreBlocks
 from compositelik.likelihoods.responses import Counts, Responses
 from compositelik.likelihoods.structured import Structured
@@ -176,15 +182,14 @@ class LatentObjective(LatentPairs, Structured):
         info = self.responses.information(x) * degree
         rows = sparse.csr_array(sparse.diags_array(np.sqrt(info)) @ design)
         enlarged = scores * n / (n - 1)
-        # A unit that moves a variance much also holds much of its curvature.
         hessian = dense(self.point(x).derivatives.hessian)
         try:
             frame = whitener(-hessian, basis)
         except UnavailableError:  # away from the maximum, as in a score test
             hessian = -self.sensitivity(x)
             frame = whitener(-hessian, basis)
-        rest = slice(self.n_coef, None)
-        enlarged -= 3 / n * (enlarged @ frame @ frame[rest].T) @ hessian[rest]
+        extra = CURVATURE_UNITS / n * (np.arange(len(x)) >= self.n_coef)
+        enlarged = enlarged @ influence_growth(-hessian, frame, extra)
         counts = (worth(np.bincount(level, degree)),) * 2
         if basis is not None:  # the directions of the means that are left free
             outside = directions - basis @ np.linalg.lstsq(basis, directions)[0]

@@ -11,6 +11,9 @@ from compositelik.likelihoods.objective import Deletions
 
 # A unit with more leverage than this determines a direction by itself.
 FULL_LEVERAGE = 1 - 1e-7
+# A unit that moves a variance or a correlation much also holds much of its curvature,
+# so one step falls short of the refit without that unit by this over their number.
+CURVATURE_UNITS = 3.0
 
 
 def free_span(basis: Array | None, begin: int, k: int) -> Array:
@@ -28,6 +31,14 @@ def whitener(total: Array, basis: Array | None) -> Array:
         return free @ np.linalg.inv(np.linalg.cholesky(free.T @ total @ free)).T
     except np.linalg.LinAlgError:
         raise UnavailableError("The information matrix is singular.") from None
+
+
+def influence_growth(total: Array, frame: Array, extra: Array) -> Array:
+    """The matrix that turns scores so that each parameter moves ``extra`` further.
+
+    ``total`` is H, and ``frame`` its ``whitener``.
+    """
+    return np.eye(len(total)) + (frame @ frame.T * extra) @ total
 
 
 def worth(shares: Array) -> float:
