@@ -432,6 +432,26 @@ def two_step(frame):
     return optimize.minimize_scalar(loss, **options).x, edges
 
 
+def test_default_errors_of_few_rows_follow_the_jackknife_by_refits():
+    ratios = []
+    for seed in range(5):
+        model = PairwiseFactor(
+            survey(60, seed, corr=1.0, continuous="ab"), ONE, continuous=["a", "b"]
+        )
+        ratios.append(model.fit().bse / model.fit(cov_type="jackknife").bse)
+    assert_allclose(np.median(np.array(ratios)[:, :6]), 1, atol=0.025)
+
+
+def test_a_factor_correlation_of_one_keeps_its_interval():
+    with pytest.warns(cl.BoundaryWarning, match="interval starts there|Merge those"):
+        fits = [PairwiseFactor(survey(seed=s, corr=1.0), TWO).fit() for s in range(4)]
+    edge = next(fit for fit in fits if fit.params["corr(f,g)"] == 1)
+    inner = next(fit for fit in fits if fit.params["corr(f,g)"] < 1)
+    assert_allclose(edge.bse["corr(f,g)"], inner.bse["corr(f,g)"], rtol=0.3)
+    lower, upper = edge.conf_int().loc["corr(f,g)"]
+    assert 0.8 < lower < upper == 1
+
+
 def test_polychoric_matches_a_plain_search_and_the_jackknife():
     frame = survey(3000, gaps=0.3)
     found = polychoric(frame)

@@ -133,6 +133,8 @@ def test_a_deletion_is_one_step_without_the_row(family):
         step = total @ np.linalg.solve(total - own, score)
         if family == "gaussian":
             step[:4] = score[:4] * 40 / 39
+            growth = 1 + np.repeat([0, 3, -2], [4, 4, 3]) / 40
+            step = total @ (growth * np.linalg.solve(total, step))
         assert_allclose(row, step, 1e-5, 1e-6)
 
 

@@ -11,7 +11,7 @@ from compositelik._types import Array, Indices
 from compositelik.densities.gev import from_gumbel
 from compositelik.errors import UnavailableError
 from compositelik.likelihoods.extremal_pairs import Evaluation, ExtremalPairs, madogram
-from compositelik.likelihoods.leverage import influence_growth, whitener
+from compositelik.likelihoods.leverage import allow_for_curvature, whitener
 from compositelik.likelihoods.objective import (
     Deletions,
     Derivatives,
@@ -220,8 +220,8 @@ class ExtremesObjective(ExtremalPairs, Objective):
         ):
             extra[block] = years
         frame = whitener(sensitivity := self.sensitivity(x), basis)
-        turn = influence_growth(sensitivity, frame, np.minimum(extra / n, 0.6))
-        scores = point.scores @ turn * n / (n - 1)
+        plain = point.scores * n / (n - 1)
+        scores = allow_for_curvature(plain, sensitivity, frame, slice(None), n, extra)
         return Deletions([scores].copy, np.empty((len(x), 0)), (n, n))
 
     def repeated(self, counts: Indices) -> Objective:

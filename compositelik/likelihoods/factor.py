@@ -13,11 +13,7 @@ from compositelik.errors import UnavailableError, listing
 from compositelik.likelihoods.integrated import IntegratedLikelihood, rough_seconds
 from compositelik.likelihoods.item_pairs import ItemPairs
 from compositelik.likelihoods.items import Sums
-from compositelik.likelihoods.leverage import (
-    CURVATURE_UNITS,
-    influence_growth,
-    whitener,
-)
+from compositelik.likelihoods.leverage import allow_for_curvature, whitener
 from compositelik.likelihoods.objective import (
     ArrowMatrix,
     Deletions,
@@ -171,14 +167,16 @@ class FactorObjective(SaturatedObjective):
 
     def deletions(self, x: Array, basis: Array | None) -> Deletions:
         plain, n = super().deletions(x, basis), self.n_units
-        if (
-            n > 1000 * CURVATURE_UNITS
-        ):  # too little to be worth its cost
+        if n > 3000:  # the allowance is then below 0.1%, and not worth its cost
             return plain
-        total = as_dense(self.sensitivity(x))
-        extra = CURVATURE_UNITS / n * np.array([d is not REAL for d in self.domains])
-        turn = influence_growth(total, whitener(total, basis), extra)
-        return plain._replace(scores=lambda: (each @ turn for each in plain.scores()))
+        frame = whitener(total := as_dense(self.sensitivity(x)), basis)
+        chosen = [i for i, domain in enumerate(self.domains) if domain is not REAL]
+        return plain._replace(
+            scores=lambda: (
+                allow_for_curvature(block, total, frame, chosen, n)
+                for block in plain.scores()
+            )
+        )
 
     def bias(self, x: Array, basis: Array | None) -> Array:
         """A continuous item's variance is taken about its fitted mean."""

@@ -19,7 +19,7 @@ from compositelik.likelihoods.graph_joint import (
     all_states,
     state_probabilities,
 )
-from compositelik.likelihoods.leverage import whitener, worth
+from compositelik.likelihoods.leverage import allow_for_curvature, whitener, worth
 from compositelik.likelihoods.node_terms import DENSITIES, NodeTerms
 from compositelik.likelihoods.objective import (
     Deletions,
@@ -152,7 +152,7 @@ class GraphObjective(NodeObjective):
 
     def deletions(self, x: Array, basis: Array | None) -> Deletions:
         terms = self.terms(x)
-        whiten = whitener(terms.totals()[1], basis)
+        whiten = whitener(total := terms.totals()[1], basis)
         inverse = whiten @ whiten.T
         leverages = terms.leverages(inverse)
         slopes = cache(lambda: terms.deleted_slopes(inverse, leverages))
@@ -163,11 +163,13 @@ class GraphObjective(NodeObjective):
             if not self.graph.is_gaussian:
                 yield from blocks
                 return
-            # A mean is nearly an average, whatever the row does to the other terms.
-            q, factor = self.graph.n_nodes, self.n_units / (self.n_units - 1)
+            q, n = self.graph.n_nodes, self.n_units
+            # Leverage overstates an edge's error, by an amount that simulation shows.
+            rest, excess = slice(q, None), np.repeat([3, -2], [q, len(x) - 2 * q])
             for block, plain in zip(blocks, terms.scores(), strict=True):
-                block[:, :q] = factor * plain[:, :q]
-                yield block
+                # A mean is nearly an average, whatever the row does to the other terms.
+                block[:, :q] = n / (n - 1) * plain[:, :q]
+                yield allow_for_curvature(block, total, whiten, rest, n, excess)
 
         return Deletions(scores, np.empty((len(x), 0)), (units, units))
 
@@ -248,7 +250,8 @@ class GraphObjective(NodeObjective):
         if graph.is_gaussian:
             degrees = np.array([len(others) for others, _ in graph.links])
             own = slice(graph.n_nodes, graph.n_terms)
-            result[own] = x[own] * (degrees + 3) / self.used.sum(1)
+            lost = np.minimum((degrees + 3) / self.used.sum(1), 0.75)
+            result[own] = -x[own] * np.log1p(-lost)
         return result
 
     def prior_variability(self, x: Array, seconds: float) -> ScoreBlocks | None:

@@ -21,9 +21,8 @@ from compositelik.likelihoods.latent_pairs import (
     dense,
 )
 from compositelik.likelihoods.leverage import (
-    CURVATURE_UNITS,
+    allow_for_curvature,
     enlarge_scores,
-    influence_growth,
     whitener,
     worth,
 )
@@ -188,8 +187,8 @@ class LatentObjective(LatentPairs, Structured):
         except UnavailableError:  # away from the maximum, as in a score test
             hessian = -self.sensitivity(x)
             frame = whitener(-hessian, basis)
-        extra = CURVATURE_UNITS / n * (np.arange(len(x)) >= self.n_coef)
-        enlarged = enlarged @ influence_growth(-hessian, frame, extra)
+        rest = slice(self.n_coef, None)
+        enlarged = allow_for_curvature(enlarged, -hessian, frame, rest, n)
         counts = (worth(np.bincount(level, degree)),) * 2
         if basis is not None:  # the directions of the means that are left free
             outside = directions - basis @ np.linalg.lstsq(basis, directions)[0]

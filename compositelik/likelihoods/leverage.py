@@ -1,6 +1,7 @@
 """The leverage of independent units, for the one-step jackknife."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,6 @@ from compositelik.likelihoods.objective import Deletions
 
 # A unit with more leverage than this determines a direction by itself.
 FULL_LEVERAGE = 1 - 1e-7
-# A unit that moves a variance or a correlation much also holds much of its curvature,
-# so one step falls short of the refit without that unit by this over their number.
-CURVATURE_UNITS = 3.0
 
 
 def free_span(basis: Array | None, begin: int, k: int) -> Array:
@@ -33,12 +31,17 @@ def whitener(total: Array, basis: Array | None) -> Array:
         raise UnavailableError("The information matrix is singular.") from None
 
 
-def influence_growth(total: Array, frame: Array, extra: Array) -> Array:
-    """The matrix that turns scores so that each parameter moves ``extra`` further.
+def allow_for_curvature(
+    scores: Array, total: Array, frame: Array, chosen: Any, n: int, excess: Any = 3.0
+) -> Array:
+    """Scores whose influence on the ``chosen`` parameters grows by ``excess`` / n.
 
-    ``total`` is H, and ``frame`` its ``whitener``.
+    A unit that moves a variance or a correlation much also holds much of its
+    curvature, so one step falls short of a refit. ``total`` is H, and ``frame`` its
+    ``whitener``.
     """
-    return np.eye(len(total)) + (frame @ frame.T * extra) @ total
+    influence = scores @ (frame @ frame[chosen].T)
+    return scores + (influence * np.clip(excess / n, -0.2, 0.6)) @ total[chosen]
 
 
 def worth(shares: Array) -> float:
