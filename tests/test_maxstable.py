@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from functools import cache
 from itertools import combinations
 
@@ -361,6 +362,18 @@ def test_tests_and_comparisons(fit):
         cl.compare(
             fits["smith"], build(data, sites, margins="frechet", neighbors=3).fit()
         )
+
+
+@pytest.mark.parametrize("seed", [4, 53])
+def test_smith_finds_the_highest_of_several_peaks(seed):
+    data, sites, _ = sample("schlather", 6, frechet=True, seed=seed)
+    model = build(data, sites, process="smith", margins="frechet")
+    sizes, slants = [30, 100, 300, 1000], [-0.6, 0, 0.6]
+    starts = [[a, r * (a * b) ** 0.5, b] for a in sizes for b in sizes for r in slants]
+    with warnings.catch_warnings(action="ignore"):
+        peaks = [model.fit(start).llf for start in starts]
+    assert np.ptp(peaks) > 5
+    assert model.fit().llf > max(peaks) - 1e-6
 
 
 def test_summary_saving_and_plots():

@@ -25,6 +25,7 @@ from compositelik.structures.extremal import ExtremalT, Schlather, Smith, Storms
 # With n years, the influence on loc, scale, shape and the rest grows by these over n.
 MARGIN_YEARS, DEPENDENCE_YEARS = (2.0, 4.0, 6.0), 6.0
 SMOOTHNESS_YEARS = 10.0
+FEW_SITES = 25
 NO_DENSITY = (
     "These parameters give the data no density: a response lies beyond an end point "
     "of its GEV law, or two sites are perfectly dependent."
@@ -145,6 +146,17 @@ class ExtremesObjective(ExtremalPairs, Objective):
 
     def start(self) -> Array:
         return self._start.copy()
+
+    def restarts(self, x: Array) -> list[Array]:
+        """A few close pairs can give Smith storms a peak for each direction."""
+        if not isinstance(self.process, Smith) or len(self.values) > FEW_SITES:
+            return []
+        size, turns = self._start[-1], np.radians([0, 120, 240])
+        # Axes in the ratio 3 to 1, with the area of the round start.
+        cos, sin = 4 * np.cos(turns), 4 * np.sin(turns)
+        shapes = size / 3 * np.column_stack([5 + cos, sin, 5 - cos])
+        points = [np.append(x[: self.n_coef], shape) for shape in shapes]
+        return [point for point in points if self._at(point)]
 
     def idle(self, x: Array) -> list[int]:
         """Those that no longer matter, once the closest pair has no dependence left."""
