@@ -177,6 +177,38 @@ def test_glmm_equals_a_plain_loop(name, binomial):
     check_derivatives(model, [0.2, 0.7, 0.3, *rest])
 
 
+@pytest.mark.parametrize(
+    ("cls", "formula", "options"),
+    [
+        (cl.PairwiseOrdinal, "y ~ x", {"groups": "g"}),
+        (cl.PairwiseOrdinal, "y ~ x", {"groups": "g", "time": "t"}),
+        (cl.PairwiseOrdinal, "y ~ x", {"time": "when"}),
+        (cl.PairwiseOrdinal, "y + u + v ~ x", {}),
+        (cl.PairwiseGLMM, "count ~ x", {"groups": "g", "exposure": "size"}),
+        (cl.PairwiseGLMM, "yes + no ~ x", {"groups": ["g", "r"], "family": "binomial"}),
+    ],
+)
+def test_counting_equal_pairs_changes_nothing(monkeypatch, cls, formula, options):
+    data = frame(1200).round({"x": 0, "size": 0})
+    data[["yes", "no"]] = data[["yes", "no"]].mul(data["size"], axis=0)
+    data["r"] = data["when"] % 41
+    data["count"] = data["count"].clip(upper=5)
+
+    def numbers(least):
+        monkeypatch.setattr(
+            "compositelik.likelihoods.latent_pairs.FEW_COMPONENTS", least
+        )
+        model = cls.from_formula(formula, data, **options)
+        assert (model._objective._table is None) == (least > 0)
+        fit = model.fit()
+        at = fit.params * 0.9
+        parts = [fit.params, fit.conf_int(), model.loglike(at), model.hessian(at)]
+        parts += [model.loglikeobs(at), model.score_obs(at), model.information(at)]
+        return np.concatenate([np.ravel(part) for part in parts])
+
+    assert_allclose(numbers(0), numbers(np.inf), rtol=1e-6, atol=1e-7)
+
+
 def test_several_outcomes_equal_a_plain_loop():
     data, slopes = frame(), np.array([0.7, 0.2, -0.3])
     cuts = np.array([-np.inf, 0.1, 0.9, np.inf]) + np.arange(3)[:, None] / 10

@@ -5,11 +5,13 @@ their linear predictors, and the correlation of the pair's class. Derivatives in
 parameters follow from those in the nodes by the chain rule.
 """
 
+import copy
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from compositelik._linalg import chunks
@@ -20,6 +22,8 @@ from compositelik.likelihoods.objective import Derivatives, Objective
 from compositelik.likelihoods.responses import Responses
 
 CHUNK = 16_000
+# Fewer components than this are not worth a search for equal ones.
+FEW_COMPONENTS = 2000
 
 
 class Point(NamedTuple):
@@ -63,6 +67,18 @@ def chain(hessian: Array, nodes: Indices, jacobian: Any) -> Array:
     return total
 
 
+def _joint_codes(columns: Iterable[Any], most: float) -> Indices | None:
+    """Number the combinations of values that occur; None if there are over ``most``."""
+    codes: Any = 0
+    for column in columns:
+        own, values = pd.factorize(column)
+        if len(values) <= most:
+            codes, values = pd.factorize(codes * len(values) + own)
+        if len(values) > most:
+            return None
+    return codes
+
+
 class LatentPairs(Objective):
     """The value and its derivatives. x is the responses' parameters, then the rest."""
 
@@ -85,6 +101,37 @@ class LatentPairs(Objective):
         """The responses with the blank that margins are paired with."""
         rows = np.append(np.arange(self.n_obs), 0)
         return self.responses.take(rows, np.append(self.responses.y, -1))
+
+    @cached_property
+    def _table(self) -> "tuple[LatentPairs, Indices] | None":
+        """One of each set of equal components, with its total weight; and their sets.
+
+        Categorical regressors leave few sets, however many pairs there are.
+        """
+        m = len(self.first)
+        if m < FEW_COMPONENTS or self.pair_class.max() > m / 2:
+            return None
+        if (kind := _joint_codes(self.padded.traits(), self.n_obs / 2)) is None:
+            return None
+        both = kind[self.first] * len(kind) + kind[self.second]
+        if (cell := _joint_codes([both, self.pair_class], m / 2)) is None:
+            return None
+        table, chosen = copy.copy(self), np.empty(cell.max() + 1, np.intp)
+        chosen[cell] = np.arange(m)
+        # One observation stands for its kind, so that pairs share the work on it.
+        like = np.empty(kind.max() + 1, np.intp)
+        like[kind] = np.arange(len(kind))
+        table.first, table.second = (
+            like[kind[each[chosen]]] for each in (self.first, self.second)
+        )
+        table.pair_class = self.pair_class[chosen]
+        table.weight = np.bincount(cell, self.weight)
+        vars(table)["_table"] = None
+        return table, cell
+
+    @property
+    def _distinct(self) -> "LatentPairs":
+        return self._table[0] if self._table else self
 
     def correlations(self, x: Array, order: int) -> Jet | None:
         """By class, with a zero for the margins; None outside the domain."""
@@ -129,11 +176,10 @@ class LatentPairs(Objective):
     def value(self, x: Array) -> float:
         if (rho := self.correlations(x, 0)) is None:
             return -np.inf
-        return float(
-            sum(self.weight[p] @ jet.value for p, jet in self._jets(x, rho, 0))
-        )
+        weight, jets = self._distinct.weight, self._distinct._jets(x, rho, 0)
+        return float(sum(weight[part] @ jet.value for part, jet in jets))
 
-    def evaluate(self, x: Array) -> Point | None:
+    def _evaluate(self, x: Array) -> Point | None:
         if (last := self._last) is not None and last.key == x.tobytes():
             return last
         if (rho := self.correlations(x, 2)) is None:
@@ -159,16 +205,24 @@ class LatentPairs(Objective):
         return last
 
     def derivatives(self, x: Array) -> Derivatives | None:
-        point = self.evaluate(x)
+        point = self._distinct._evaluate(x)
         return point and point.derivatives
 
     def point(self, x: Array) -> Point:
-        found = self.evaluate(x)
+        if (last := self._last) is not None and last.key == x.tobytes():
+            return last
+        found = self._distinct._evaluate(x)
         assert found is not None
+        if self._table:
+            table, cell = self._table
+            share = self.weight / table.weight[cell]
+            values, gradient = found.values[cell], found.gradient.take(cell, 1)
+            found = found._replace(values=values * share, gradient=gradient * share)
+            self._last = found
         return found
 
     def score(self, x: Array) -> Array:
-        return self.point(x).derivatives.score.copy()
+        return self._distinct.point(x).derivatives.score.copy()
 
     def summed_scores(self, x: Array, owner: Indices, size: int) -> Array:
         """The components' scores, summed by owner; one of ``size`` is left out."""

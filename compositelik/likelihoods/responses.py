@@ -103,6 +103,10 @@ class Responses(ABC):
     def is_admissible(self, x: Array, rho: Array) -> bool:
         return True
 
+    def traits(self) -> list[Any]:
+        """Columns on which two observations agree only if their densities do."""
+        return [*self.exog.T, self.y]
+
     def take(self, rows: Any, y: Indices) -> Self:
         return replace(self, y=y, exog=self.exog[rows])
 
@@ -231,6 +235,9 @@ class Ordinal(Responses):
         rising[self.first_cut[1:] - self.first_cut[0] - 1] = True
         return bool(rising.all() and (np.abs(rho) < 1 - 1e-10).all())
 
+    def traits(self) -> list[Any]:
+        return [*super().traits(), self.outcome]
+
     def take(self, rows: Any, y: Indices) -> Self:
         return replace(super().take(rows, y), outcome=self.outcome[rows])
 
@@ -352,6 +359,9 @@ class Counts(Responses):
         eta = arguments[:-1] + np.sqrt(arguments[-1]) * latent
         drawn = RESPONSES[self.family].draw(self.trials[:, None], eta, rng)
         return np.asarray(drawn, dtype=np.intp)
+
+    def traits(self) -> list[Any]:
+        return [*super().traits(), self.trials, self.offset]
 
     def take(self, rows: Any, y: Indices) -> Self:
         taken = super().take(rows, y)
