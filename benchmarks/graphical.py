@@ -86,7 +86,8 @@ def speed():
     rng = np.random.default_rng(0)
     y = draw(rng, "ising", *sparse_graph(rng, "ising", 25, 2), 2436)
     work = "Ising, 2,436 x 25, with standard errors"
-    report(work, seconds(lambda: cl.GraphicalModel(y).fit().bse))
+    ours = seconds(lambda: cl.GraphicalModel(y).fit().bse)
+    report(work, ours, "IsingSampler, recorded", 181.3)
 
 
 def recovery(samples=10):

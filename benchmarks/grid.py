@@ -230,6 +230,7 @@ if __name__ == "__main__":
             "speed.py",
             "families.py",
             "factor.py speed",
+            "graphical.py speed",
             "extremes.py speed",
         ):
             file, *arguments = script.split()

@@ -26,10 +26,10 @@ from threadpoolctl import threadpool_limits
 import compositelik as cl
 
 FORMULA = "y ~ x1 + x2 + x3 + x4 + x5"
-LME4 = f"""
+LME4 = """
 suppressMessages(library(lme4))
 data <- read.csv(commandArgs(TRUE)[1])
-run <- function() vcov(lmer({FORMULA} + (1 | g), data, REML = FALSE))
+run <- function() vcov(%s)
 cat(median(replicate(3, system.time(run())[["elapsed"]])))
 """
 
@@ -44,12 +44,12 @@ def seconds(work, budget=1.5):
     return float(np.median(times))
 
 
-def lme4_seconds(data):
+def lme4_seconds(call, data):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.csv")
         data.to_csv(path, index=False)
         one_thread = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        command = ["Rscript", "-e", LME4.strip().replace("\n", ";"), path]
+        command = ["Rscript", "-e", (LME4 % call).strip().replace("\n", ";"), path]
         return float(subprocess.check_output(command, env=one_thread))
 
 
@@ -95,7 +95,8 @@ def clusters(rng):
     ours = seconds(lambda: fit(data).bse)
     report(work, ours, "GEE", seconds(gee))
     if shutil.which("Rscript"):
-        report(work, ours, "lme4", lme4_seconds(data))
+        call = f"lmer({FORMULA} + (1 | g), data, REML = FALSE)"
+        report(work, ours, "lme4", lme4_seconds(call, data))
     ours = seconds(lambda: str(fit(data).summary()))
     report(work + ", with summary()", ours, "MixedLM", seconds(mixed))
     lopsided = clustered(rng, [100_000] + [10] * 10_000)
