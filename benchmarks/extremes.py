@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from interval_coverage import span
 from scipy import stats
 from speed import report, seconds
 from threadpoolctl import threadpool_limits
@@ -161,7 +162,7 @@ def coverage(samples=1000, pattern=""):
             rng = np.random.default_rng(3)
             runs = [covered(design, rng) for _ in range(int(samples))]
             rates = [100 * np.mean(kind, axis=0) for kind in zip(*runs, strict=True)]
-            cells = [", ".join(f"{rate:.1f}" for rate in kind) for kind in rates]
+            cells = map(span, rates)
             print(f"| {name} | {least or ''} | {' | '.join(cells)} |", flush=True)
 
 

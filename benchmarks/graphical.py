@@ -1,6 +1,6 @@
-"""GraphicalModel: speed, edge recovery, and the coverage of default intervals.
+"""GraphicalModel: speed, edge recovery, and designs for the coverage study.
 
-Usage: python benchmarks/graphical.py speed | recovery [samples] | coverage [samples]
+Usage: python benchmarks/graphical.py speed | recovery [samples]
 
 Everything runs on one thread. The data never come from the library.
 """
@@ -109,17 +109,9 @@ def recovery(samples=10):
             print(f"| {family} | {n} | {cells} |", flush=True)
 
 
-def coverage(samples=1000):
-    from interval_coverage import span, study
-
-    for name, _, design in DESIGNS:
-        found = np.concatenate([np.ravel(v) for v in study(design, samples).values()])
-        print(f"| {name} | {span(found)} | mean {found.mean():.1f} |", flush=True)
-
-
 if __name__ == "__main__":
     from threadpoolctl import threadpool_limits
 
     with threadpool_limits(1):
-        task = {"speed": speed, "recovery": recovery, "coverage": coverage}[sys.argv[1]]
+        task = {"speed": speed, "recovery": recovery}[sys.argv[1]]
         task(*map(int, sys.argv[2:]))
