@@ -9,6 +9,7 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from catalogue import MODELS, frame
 from numpy.testing import assert_allclose
@@ -19,6 +20,10 @@ from compositelik.base.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent / "saved"
 NEW = STUDIES["mvn"].data[:3]
+pytestmark = pytest.mark.skipif(
+    pd.__version__.startswith("2."),
+    reason="The files were written under pandas 3, whose pickles pandas 2 cannot read.",
+)
 
 
 def numbers(fit):
