@@ -101,6 +101,9 @@ def fitted(data, sites, process, options):
 
 
 def speed():
+    if "COMPOSITELIK_PEER_CASES" not in os.environ:
+        print("The rainfall fits are left out: COMPOSITELIK_PEER_CASES is not set.")
+        return
     folder = Path(os.environ["COMPOSITELIK_PEER_CASES"])
     sites = pd.read_csv(places := folder / "rainfall_sites.csv", index_col="site")
     print("| Work | compositelik, ms | Peer | Peer, ms | Peer / ours |")
