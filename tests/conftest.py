@@ -7,10 +7,18 @@ import pytest
 import statsmodels.formula
 from hypothesis import settings
 from studies import STUDIES
+from threadpoolctl import threadpool_limits
 from twins import CASES, case_id
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread():
+    """As on a Dask worker: the number of BLAS threads changes the last bit."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(params=CASES, ids=case_id, scope="session")
