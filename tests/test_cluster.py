@@ -1,6 +1,7 @@
 """Replicated work on a Dask cluster of two processes, on loopback."""
 
 import os
+import time
 
 import joblib
 import numpy as np
@@ -47,7 +48,11 @@ def test_a_cluster_gives_the_serial_numbers(client, work):
 
 
 def test_the_data_go_to_each_worker_once(client, tmp_path):
-    log = tmp_path / "arrivals"
+    log, here = tmp_path / "arrivals", os.getpid()
+    workers = sorted(client.run(os.getpid).values())
+
+    def arrivals():
+        return sorted(map(int, log.read_text().split()))
 
     class Data:
         def __init__(self):
@@ -58,14 +63,18 @@ def test_the_data_go_to_each_worker_once(client, tmp_path):
             with log.open("a") as file:
                 print(os.getpid(), file=file)
 
+    def simulate(params, rng):
+        # Dask leaves quick work with the first worker, so be slow until it is shared.
+        if os.getpid() != here and set(arrivals()) != set(workers):
+            time.sleep(0.02)
+        return rng.normal(params[0], size=len(data.y))
+
     data = Data()
     model = cl.CompositeLikelihood(
         lambda params, y=None: -(((data.y if y is None else y) - params[0]) ** 2) / 2,
         {"mean": 0.0},
-        simulate=lambda params, rng: rng.normal(params[0], size=len(data.y)),
+        simulate=simulate,
     )
     with joblib.parallel_config(backend="dask"):
         model.fit(cov_kwds={"repetitions": 2000})  # in 80 batches
-    arrivals = list(map(int, log.read_text().split()))
-    for pid in client.run(os.getpid).values():
-        assert arrivals.count(pid) == 1
+    assert arrivals() == workers
