@@ -66,15 +66,18 @@ ising, gaussian, poisson = (
     partial(network, family=name) for name in ("ising", "gaussian", "poisson")
 )
 GAPS = {"n": 300, "q": 8, "known": True, "missing": 0.1}
+HOLES = {"n": 300, "q": 10, "missing": 0.3}
 # Name, the least coverage that is promised, and the design.
 DESIGNS = [
     ("Ising, 100 rows of 4 nodes", 93, partial(ising, n=100, q=4)),
     ("Ising, 500 rows of 10", 93, partial(ising, n=500, q=10)),
     ("Ising, 300 rows of 8, known edges, 10% missing", 93, partial(ising, **GAPS)),
+    ("Ising, 300 rows of 10, 30% missing", 93, partial(ising, **HOLES)),
     ("Gaussian graph, 20 rows of 4", 92, partial(gaussian, n=20, q=4)),
     ("Gaussian graph, 50 rows of 5", 93, partial(gaussian, n=50, q=5)),
     ("Gaussian graph, 200 rows of 10", 93, partial(gaussian, n=200, q=10)),
     ("Gaussian graph, 300 of 8, known, 10% missing", 93, partial(gaussian, **GAPS)),
+    ("Gaussian graph, 300 rows of 10, 30% missing", 93, partial(gaussian, **HOLES)),
     ("Poisson graph, 50 rows of 4", 93, partial(poisson, n=50, q=4)),
     ("Poisson graph, 300 rows of 8", 93, partial(poisson, n=300, q=8)),
 ]

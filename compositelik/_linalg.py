@@ -1,6 +1,8 @@
 """Small array routines, shaped for long rows and few columns."""
 
+from collections import deque
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
@@ -117,3 +119,22 @@ def back_substitute(roots: Array, right: Array) -> Array:
     """Solve with the transpose of a ``stacked_cholesky``."""
     flipped = roots[::-1, ::-1].transpose(1, 0, 2)
     return forward_substitute(flipped, right[..., ::-1, :])[..., ::-1, :]
+
+
+class Secants:
+    """Corrects rough information matrices by the changes in the score on a search."""
+
+    def __init__(self) -> None:
+        self.visited: deque[tuple[Array, Array]] = deque(maxlen=12)
+
+    def corrected(self, x: Array, score: Array, information: Array) -> Array:
+        """BFGS updates for the last steps, which keep it positive definite."""
+        self.visited.append((x, score))
+        for (old, before), (new, after) in pairwise(self.visited):
+            step, change = new - old, before - after
+            expected = information @ step
+            if 10 * (step @ expected) > step @ change > (step @ expected) / 10:
+                both = np.array([change, expected])
+                sizes = np.array([1, -1]) / (both @ step)
+                information = information + both.T * sizes @ both
+        return information

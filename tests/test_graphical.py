@@ -96,7 +96,7 @@ def plain_full(model, family, params):
 @each_family
 @pytest.mark.parametrize("edges", [None, CHAIN])
 def test_value_and_derivatives_match_a_plain_loop(family, edges):
-    weights, data = [1, 2, 0.5, 1], chain(family, 120, gaps=0.1)
+    weights, data = [1, 2, 0.5, 1], chain(family, 120, gaps=0.1 * (family == "poisson"))
     model = cl.GraphicalModel(data, family=family, edges=edges, weights=weights)
     x = model.fit().params.to_numpy() * 0.9
     assert_allclose(model.loglikeobs(x), plain_loop(model, family, x, weights))
@@ -232,25 +232,6 @@ def test_every_form_of_the_input_gives_one_result():
     empty = cl.GraphicalModel(data, edges=[]).fit()
     assert_allclose(empty.params, special.logit(data.mean()))
     assert empty.edges.empty
-
-
-def test_a_missing_cell_costs_only_its_neighbours():
-    data = chain("ising")
-    data.iloc[:10, 0] = np.nan
-    results = cl.GraphicalModel(data, edges=CHAIN).fit()
-    assert results.n_units == 300
-    assert "conditionals of 10 observed cells" in " ".join(
-        str(results.summary()).split()
-    )
-    assert results.predict().isna().sum().tolist() == [0, 10, 0, 0]
-    with pytest.warns(cl.DataWarning, match="Only 200 of 950 observed cells"):
-        cl.GraphicalModel(chain("ising").assign(a=BINARY.a[:50]))
-    model = cl.GraphicalModel(data)
-    complete = cl.GraphicalModel(data.dropna()).fit()
-    assert_allclose(model.fit().bse, complete.bse)
-    assert (np.isnan(model.simulate(complete.params, rng=0)) == data.isna()).all(
-        axis=None
-    )
 
 
 @each_family
@@ -394,6 +375,7 @@ def test_plots_keep_labels_as_text():
 
 
 BINARY = chain("ising")
+DIAGONAL = np.tile(np.eye(4, dtype=bool), (75, 1))
 
 
 @pytest.mark.parametrize(
@@ -417,7 +399,7 @@ BINARY = chain("ising")
         (BINARY, {"weights": np.ones(300)}, "never rows"),
         (BINARY, {"weights": {"a": 0}}, "positive"),
         (BINARY, {"weights": "optimal"}, "one weight for each node"),
-        (BINARY.mask(np.tile(np.eye(4, dtype=bool), (75, 1))), {}, "fewer edges"),
+        (BINARY.mask(DIAGONAL), {"family": "poisson"}, "fewer edges"),
         (BINARY.assign(d=BINARY.a), {"family": "gaussian"}, "'a', 'd' are collinear"),
     ],
 )

@@ -13,7 +13,9 @@ from compositelik.base import families
 from compositelik.base.design import working_data
 from compositelik.components.weights import check_weights
 from compositelik.errors import UnavailableError, listing
+from compositelik.likelihoods.gap_terms import MOST_HIDDEN
 from compositelik.likelihoods.graph import GraphObjective
+from compositelik.structures.graph import Graph
 
 PENALISE = "or use fit_regularized"
 
@@ -156,6 +158,11 @@ def read_penalties(alpha: Any) -> Array:
     return np.unique(values.astype(float))[::-1]
 
 
+def needed_neighbours(family: str) -> str:
+    most = MOST_HIDDEN[family]
+    return f"all but {most} linked nodes" if most else "all neighbours"
+
+
 def check_conditionals(objective: GraphObjective, names: list[str]) -> None:
     """Refuse nodes that missing cells leave with nothing to explain."""
     cells = np.where(objective.used, objective.y, np.nan)
@@ -163,14 +170,15 @@ def check_conditionals(objective: GraphObjective, names: list[str]) -> None:
     if (flat := ~(np.fmax.reduce(cells, 1, initial=-np.inf) > low)).any():
         raise ValueError(
             f"Too few rows have {listing(names[j] for j in np.flatnonzero(flat))} "
-            "observed together with all neighbours for it to vary there. Give fewer "
-            "edges, or leave out the nodes that are missing most."
+            f"observed together with {needed_neighbours(objective.graph.family)} for "
+            "it to vary there. Give fewer edges, or leave out the nodes that are "
+            "missing most."
         )
 
 
 def check_estimable(objective: GraphObjective, free: Mask, names: list[str]) -> None:
     """Refuse ``free`` parameters that have no finite estimate, for a plain cause."""
-    graph, y, used = objective.graph, objective.y, objective.used
+    graph, used = objective.graph, objective.used
     for j, (others, edges) in enumerate(graph.links):
         block, n = np.append(others[free[edges]], j), used[j].sum()
         if n <= len(block):
@@ -178,14 +186,23 @@ def check_estimable(objective: GraphObjective, free: Mask, names: list[str]) -> 
                 f"There are too few rows: {names[j]!r} has {len(block) - 1} neighbours "
                 f"and is observed with them in {n}. Give fewer edges, {PENALISE}."
             )
+    # Two Gaussian nodes lie on a line in any two rows.
+    least = 3 if graph.is_gaussian else 1
+    apart = objective.together[graph.first, graph.second] < least
+    if (lost := np.flatnonzero(apart & free[graph.n_terms :])).size:
+        raise UnavailableError(
+            f"The nodes {_pairs(graph, lost, names)} are observed together in too few "
+            f"rows to estimate their edge. Leave it out of edges, {PENALISE}."
+        )
     if graph.is_gaussian:
         for j, (others, edges) in enumerate(graph.links):
-            _check_collinear(y, np.append(others[free[edges]], j), used[j], names)
+            _check_collinear(objective, np.append(others[free[edges]], j), names)
+        check_twins(objective, names, free[graph.n_terms :])
         return
     nodes = free[graph.first] & free[graph.second]
     lost = np.flatnonzero(objective.unbounded_edges() & nodes & free[graph.n_terms :])
     if lost.size:
-        pairs = listing((names[graph.first[e]], names[graph.second[e]]) for e in lost)
+        pairs = _pairs(graph, lost, names)
         cause = "have an empty cell in their 2 by 2 table"
         raise UnavailableError(
             f"The nodes {pairs} "
@@ -194,17 +211,32 @@ def check_estimable(objective: GraphObjective, free: Mask, names: list[str]) -> 
         )
 
 
-def check_twins(objective: GraphObjective, names: list[str]) -> None:
-    """Refuse an edge between Gaussian nodes that repeat each other."""
-    graph = objective.graph
+def _pairs(graph: Graph, edges: Indices, names: list[str]) -> str:
+    return listing((names[graph.first[e]], names[graph.second[e]]) for e in edges)
+
+
+def check_twins(
+    objective: GraphObjective, names: list[str], free: Mask | bool = True
+) -> None:
+    """Refuse a ``free`` edge between Gaussian nodes that repeat each other."""
+    graph, y, seen = objective.graph, objective.y, objective.seen.astype(float)
     if graph.is_gaussian:
-        close = np.abs(np.corrcoef(objective.y)[graph.first, graph.second]) > 1 - 1e-9
-        for pair in np.column_stack([graph.first, graph.second])[close]:
-            _check_collinear(objective.y, pair, objective.used[pair[0]], names)
+        counts, sums = (seen @ seen.T).clip(1), y @ seen.T
+        spread = y**2 @ seen.T - sums**2 / counts
+        close = (y @ y.T - sums * sums.T / counts) ** 2 > (1 - 1e-9) * spread * spread.T
+        ends = np.column_stack([graph.first, graph.second])
+        for pair in ends[close[graph.first, graph.second] & free]:
+            _check_collinear(objective, pair, names)
 
 
-def _check_collinear(y: Array, block: Indices, rows: Mask, names: list[str]) -> None:
-    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(y[block][:, rows])))
+def _check_collinear(
+    objective: GraphObjective, block: Indices, names: list[str]
+) -> None:
+    y = objective.y[block][:, objective.seen[block].all(0)]
+    # Few complete rows are collinear by chance, whatever the incomplete ones show.
+    if y.shape[1] <= len(block) + 3 * (y.shape[1] < objective.n_units):
+        return
+    values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(y)))
     if values[0] < 1e-11 * values[-1]:
         involved = np.sort(block[np.abs(vectors[:, 0]) > 1e-5])
         raise UnavailableError(

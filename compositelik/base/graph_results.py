@@ -20,6 +20,8 @@ SELECTION = (
     "ignore: p-values are too small, and weak edges are overstated. For valid "
     "inference, fit these edges to other rows."
 )
+# With missing cells, a search that has a maximum to find ends well within so many steps.
+RUNAWAY = 70
 
 
 class _Network:
@@ -61,7 +63,10 @@ class _Network:
         return pd.DataFrame(table, self.model.param_names[graph.n_terms :])
 
     def predict(self, exog: Any = None, transform: bool = True) -> Any:
-        """The mean of each node given its neighbours; NaN where one is missing.
+        """The mean of each node, missing or not, given the other observed nodes.
+
+        It is NaN for a count with a missing neighbour, and where too many nodes are
+        missing to sum out.
 
         Parameters
         ----------
@@ -84,6 +89,16 @@ class GraphicalResults(_Network, CompositeLikelihoodResults):
 
     def _review(self, default_cov: bool, warn_convergence: bool) -> None:
         graph, fit = self.model._graph, self._maximum
+        if (
+            not self.converged
+            and fit.iterations >= RUNAWAY
+            and self.model._objective.gaps
+        ):
+            raise UnavailableError(
+                "The estimates grow without bound: with so many cells missing, too few "
+                "rows hold all the nodes that the edges join. Give fewer edges, leave "
+                "out the nodes that are missing most, or use fit_regularized."
+            )
         if not graph.is_gaussian:
             self._refuse_separation()
         super()._review(default_cov, warn_convergence)

@@ -109,7 +109,7 @@ def nested_null(large: Any, small: Any) -> tuple[Maximum, Array, bool]:
     embed = large.model._embedding(small.model)
     if embed is None:
         raise not_nested
-    curvature = np.abs(inner.objective.sensitivity(inner.x).diagonal())
+    curvature = np.abs(inner.objective.quick_sensitivity(inner.x).diagonal())
     scale = np.sqrt(inner.objective.mass / np.where(curvature > 0, curvature, np.inf))
     basis = inner.constraints.basis(curvature)
     free = np.diag(scale) if basis is None else basis * np.sqrt(inner.objective.mass)
@@ -132,7 +132,7 @@ def nested_null(large: Any, small: Any) -> tuple[Maximum, Array, bool]:
         nudge /= 2
     unit = np.sqrt(
         fit.objective.mass
-        / np.abs(fit.objective.sensitivity(fit.x).diagonal()).clip(1e-300)
+        / np.abs(fit.objective.quick_sensitivity(fit.x).diagonal()).clip(1e-300)
     )
     own = fit.constraints
     for point in (inner.x, inner.x + nudge):

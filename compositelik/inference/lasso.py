@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from compositelik._linalg import Secants
 from compositelik._types import Array, Indices
 from compositelik.inference.optimize import maximize
 from compositelik.likelihoods.graph import GraphObjective
@@ -73,22 +74,28 @@ class EdgeLasso:
 
     def _evaluate(self, x: Array) -> tuple[float, Array]:
         """The log-likelihood, and the score of every edge."""
-        objective, graph = self.objective, self.objective.graph
-        terms = objective.terms(x)
+        graph, edges = self.objective.graph, np.flatnonzero(x[self.k :])
+        # Fewer edges tie fewer missing cells together.
+        part = self.objective.keeping(edges)
+        if (terms := part.admissible_terms(x[np.r_[: self.k, self.k + edges]])) is None:
+            return -np.inf, np.zeros(len(self.cost))
         scores = terms.pair_scores()[graph.first, graph.second]
-        return objective.total(terms), scores * objective.unit[self.k :]
+        return part.total(terms), scores * self.objective.unit[self.k :]
 
     def solve(self, alpha: float, x: Array) -> tuple[Array, bool]:
         """Newton's method on the edges that are in use or are pulled into use."""
         k, cost, mass = self.k, alpha * self.cost, self.objective.mass
-        value, scores = self._evaluate(x)
+        (value, scores), last = self._evaluate(x), None
         for _ in range(self.maxiter):
             signs = np.sign(np.where(x[k:] != 0, x[k:], scores))
             excess = np.where(x[k:] != 0, np.inf, (np.abs(scores) - cost) / self.cost)
             room = min(np.count_nonzero(x[k:]) + k, np.count_nonzero(excess > 0))
             edges = np.sort(np.argsort(-excess)[:room])
-            part, place = self._part(edges)
+            if last is None or not np.array_equal(edges, last):
+                (part, place), last, secants = self._part(edges), edges, Secants()
             pull, information = part.terms(x[place]).totals()
+            if part.gaps:
+                information = secants.corrected(x[place], pull.copy(), information)
             pull[k:] -= (signs * cost)[edges]
             held = np.append(np.zeros(k), signs[edges])
             step = np.zeros(len(x))
@@ -97,10 +104,9 @@ class EdgeLasso:
                 return x + step, True
             here = value - cost @ np.abs(x[k:])
             for length in 0.5 ** np.arange(40):
-                if self.objective.in_domain(trial := x + length * step):
-                    value, scores = self._evaluate(trial)
-                    if value - cost @ np.abs(trial[k:]) > here:
-                        break
+                value, scores = self._evaluate(trial := x + length * step)
+                if value - cost @ np.abs(trial[k:]) > here:
+                    break
             else:
                 return x, bool(gain < 1e-9)
             x = trial

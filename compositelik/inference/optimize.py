@@ -30,6 +30,7 @@ SCIPY_METHODS = {
     "minimize": "BFGS",
 }
 LONGEST_STEP = 2.0  # on the link scale
+ROUGH_STEPS = 30
 
 
 @dataclass
@@ -112,12 +113,26 @@ def maximize(
     x = objective.start() if start is None else start
     if start is None and objective.start_is_exact and not constraints:
         return Maximum(objective, x, constraints)
+    done = 0
+    if rough := objective.rough():
+        steps = min(maxiter, ROUGH_STEPS)
+        near = maximize(
+            rough,
+            constraints,
+            x,
+            method=method,
+            maxiter=steps,
+            tol=tol,
+            callback=callback,
+        )
+        x, done, method = near.x, near.iterations, "newton"
     if constraints:
         check_dense(len(x))
         x = _meet(objective, x, constraints)
     if method != "newton" and maxiter and not np.isnan(objective.value(x)):
         x = _scipy_search(objective, x, constraints, SCIPY_METHODS[method], maxiter)
-    best = _newton(objective, x, constraints, maxiter, tol, callback)
+    best = _newton(objective, x, constraints, maxiter - done, tol, callback)
+    best.iterations += done
     for other in (
         objective.restarts(best.x) if start is None and not constraints else ()
     ):
@@ -155,7 +170,7 @@ def _add_diagonal(matrix: Matrix, diagonal: Array) -> Matrix:
 
 def _safe_solver(objective: Objective, x: Array, basis: Array | None) -> Solver:
     """Fisher scoring, damped if need be. It only directs the search."""
-    expected = objective.sensitivity(x)
+    expected = objective.quick_sensitivity(x)
     size = np.abs(expected.diagonal())
     size[size == 0] = 1.0
     for damping in (0.0, 1e-8, 1e-4, 1.0, 1e4):
@@ -298,7 +313,7 @@ def _meet(objective: Objective, x: Array, constraints: Constraints) -> Array:
     if met.all() and np.allclose(near, x, 1e-9, 0) and objective.is_admissible(near):
         return near
     for _ in range(60):
-        steps = _corrections(objective.sensitivity(x), rows, target - rows @ x)
+        steps = _corrections(objective.quick_sensitivity(x), rows, target - rows @ x)
         points = x + np.array(steps)
         points[:, fixed] = target[single] / rows[single].sum(1)
         values = np.nan_to_num(
@@ -321,7 +336,7 @@ def _scipy_search(
     objective: Objective, x: Array, constraints: Constraints, method: str, maxiter: int
 ) -> Array:
     """Run one of SciPy's methods in coordinates where H is the identity."""
-    expected = as_dense(objective.sensitivity(x))
+    expected = as_dense(objective.quick_sensitivity(x))
     basis = constraints.basis(expected.diagonal())
     basis = np.eye(len(x)) if basis is None else basis
     if not basis.size or (solver := try_solver(expected, basis)) is None:

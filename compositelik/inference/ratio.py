@@ -318,7 +318,7 @@ def score_test(
     if _boundary_parameters(there, null):
         raise UnavailableError("The null is on a boundary; use lr_test.")
     # Away from the maximum the observed H need not be positive definite.
-    there.bread = Solver(objective.sensitivity(null.x), there.basis)
+    there.bread = Solver(objective.quick_sensitivity(null.x), there.basis)
     if cov_type == "bootstrap":  # refits measure the spread about the estimate
         cov_type = "simulation"
     elif cov_type == "jackknife" and not cov_kwds.get("calibrate"):

@@ -7,9 +7,11 @@ from itertools import islice
 
 import numpy as np
 
-from compositelik._linalg import gram_roots, is_positive_definite
+from compositelik._linalg import Secants, is_positive_definite
 from compositelik._types import Array, Indices, Mask
+from compositelik.components.gaps import Gaps
 from compositelik.errors import UnavailableError
+from compositelik.likelihoods.gap_terms import find_gaps, gaps_to_sum, node_terms
 from compositelik.likelihoods.gibbs import GibbsSampler
 from compositelik.likelihoods.graph_joint import (
     MOST_ENUMERATED,
@@ -19,6 +21,7 @@ from compositelik.likelihoods.graph_joint import (
     all_states,
     state_probabilities,
 )
+from compositelik.likelihoods.graph_moments import RowMoments, covariance_root
 from compositelik.likelihoods.leverage import allow_for_curvature, whitener, worth
 from compositelik.likelihoods.node_terms import DENSITIES, NodeTerms
 from compositelik.likelihoods.objective import (
@@ -34,25 +37,30 @@ BURN_IN, THINNING = 200, 5
 
 
 class GraphObjective(NodeObjective):
-    """The weighted sum over rows and nodes of log f(node | its neighbours).
+    """The weighted sum over rows and nodes of log f(node | the other observed nodes).
 
-    A conditional is used where the node and all its neighbours are observed, and
-    the units are the ``rows`` that have one.
+    A conditional is ``used`` where its missing neighbours are few enough to sum out,
+    and the units are the ``rows`` that have one.
     """
+
+    _secants: Secants | None = None  # of a rough copy
 
     def __init__(
         self, graph: Graph, table: Array, scales: Array, node_weights: Array
     ) -> None:
         super().__init__(graph, table, scales)
-        self.node_weights, used = node_weights, ~np.isnan(table)
-        if not used.all():
-            used &= graph.symmetric(np.ones(len(graph.first))) @ ~used == 0
+        self.node_weights, seen = node_weights, ~np.isnan(table)
+        used = seen if seen.all() else seen & ~find_gaps(graph, seen).lost
         self.rows = np.flatnonzero(used.any(0))
-        self.used = used.take(self.rows, 1)
+        self.seen, self.used = seen.take(self.rows, 1), used.take(self.rows, 1)
         self.y = np.nan_to_num(table.take(self.rows, 1), copy=False)
         self.weight = self.used * node_weights[:, None]
         self.n_units, self.n_obs = len(self.rows), int(self.used.sum())
         self.mass = float(self.weight.sum())
+
+    @cached_property
+    def gaps(self) -> Gaps | None:
+        return gaps_to_sum(self.graph, self.seen)
 
     def _with(self, table: Array) -> "GraphObjective":
         return GraphObjective(self.graph, table, self.scales, self.node_weights)
@@ -61,7 +69,8 @@ class GraphObjective(NodeObjective):
         """The same components, with all other edges held at zero."""
         other = object.__new__(GraphObjective)
         vars(other).update(vars(self) | {"_constants": self._constants})
-        vars(other).pop("bounded", None)
+        for name in ("bounded", "gaps"):
+            vars(other).pop(name, None)
         other._set_graph(self.graph.keeping(edges))
         return other
 
@@ -69,19 +78,28 @@ class GraphObjective(NodeObjective):
         """One with the same totals from the distinct rows, and the count of each."""
         if self.graph.is_gaussian:
             return self, np.ones(self.n_units)
-        rows = np.ascontiguousarray(np.where(self.used, self.y, -1 - self.y).T)
+        rows = np.ascontiguousarray(np.where(self.seen, self.y, -1).T)
         keys = rows.view(f"V{rows[0].nbytes}").ravel()
         _, first, counts = np.unique(keys, return_index=True, return_counts=True)
         other = copy.copy(self)
-        other.y, other.used = self.y.take(first, 1), self.used.take(first, 1)
+        vars(other).pop("gaps", None)
+        other.y, other.seen = self.y.take(first, 1), self.seen.take(first, 1)
+        other.used = self.used.take(first, 1)
         other.weight = self.weight.take(first, 1) * counts
         vars(other)["_constants"] = self._constants[first] * counts
         return other, counts.astype(float)
 
+    @property
+    def together(self) -> Array:
+        """For any two nodes, the rows in which a conditional sees both."""
+        counts = self.used @ self.seen.T.astype(float)
+        return np.maximum(counts, counts.T)
+
     def unbounded_edges(self) -> Mask:
         """Those that an empty cell of their two nodes leaves no finite estimate."""
         graph, y = self.graph, self.y
-        levels = {"ising": [y > 0, y == 0], "poisson": [y > 0]}.get(graph.family, [])
+        zeros = self.seen & (y == 0)
+        levels = {"ising": [y > 0, zeros], "poisson": [y > 0]}.get(graph.family, [])
         empty = np.zeros((graph.n_nodes,) * 2, dtype=bool)
         for a in levels:
             for b in levels:  # a cell counts if either node's conditional sees it
@@ -90,7 +108,16 @@ class GraphObjective(NodeObjective):
         return empty[graph.first, graph.second]
 
     def terms(self, x: Array) -> NodeTerms:
-        return NodeTerms(self.graph, x, self.unit, self.y, self.weight)
+        return node_terms(self.graph, x, self.unit, self.y, self.weight, self.gaps)
+
+    def admissible_terms(self, x: Array) -> NodeTerms | None:
+        try:
+            return self.terms(x) if self.in_domain(x) else None
+        except np.linalg.LinAlgError:  # hidden Gaussian nodes have no distribution
+            return None
+
+    def is_admissible(self, x: Array) -> bool:
+        return self.admissible_terms(x) is not None
 
     @cached_property
     def _constants(self) -> Array:
@@ -115,18 +142,31 @@ class GraphObjective(NodeObjective):
         return x
 
     def value(self, x: Array) -> float:
-        return self.total(self.terms(x)) if self.in_domain(x) else -np.inf
+        terms = self.admissible_terms(x)
+        return -np.inf if terms is None else self.total(terms)
 
     def derivatives(self, x: Array) -> Derivatives | None:
-        if not self.in_domain(x):
+        if (terms := self.admissible_terms(x)) is None:
             return None
-        terms, q = self.terms(x), self.graph.n_nodes
-        score, information = terms.totals()
-        if self.graph.is_gaussian:  # the means enter through the precision matrix
-            cross = self.graph.precision_slopes(terms.slope[:q].sum(1)) * self.unit[q:]
-            information[:q, q:] -= cross
-            information[q:, :q] -= cross.T
+        if self._secants:
+            score, information = terms.totals()
+            information = self._secants.corrected(x, score, information)
+        else:
+            score, information = terms.derivatives(observed=True)
         return Derivatives(self.total(terms), score, -information)
+
+    def rough(self) -> "GraphObjective | None":
+        if self.gaps is None or self._secants:
+            return None
+        other = copy.copy(self)
+        other._secants = Secants()
+        return other
+
+    def quick_sensitivity(self, x: Array) -> Array:
+        if self.gaps is None:
+            return self.sensitivity(x)
+        terms = self.terms(x)
+        return (terms.totals() if self._secants else terms.derivatives(False))[1]
 
     def contributions(self, x: Array) -> Array:
         return (self.weight * self.terms(x).kernel).sum(0) + self._constants
@@ -136,19 +176,10 @@ class GraphObjective(NodeObjective):
 
     def sensitivity(self, x: Array) -> Array:
         """Under the joint law where it is at hand; otherwise given the neighbours."""
-        graph, q = self.graph, self.graph.n_nodes
         try:
-            self._need_moments(x)
+            return self._moments(x).sensitivity()
         except UnavailableError:
-            return self.terms(x).totals()[1]
-        if graph.is_gaussian:  # H is quadratic in the states, so 2q points integrate it
-            steps = np.sqrt(q) * self._root(x)
-            states = x[:q, None] + np.hstack([steps, -steps])
-            chances = np.full(2 * q, 0.5 / q)
-        else:
-            states, chances = all_states(q), state_probabilities(graph, x)[0]
-        weight = np.outer(self.weight.sum(1), chances)
-        return NodeTerms(graph, x, self.unit, states, weight).totals()[1]
+            return self.terms(x).derivatives(observed=False)[1]
 
     def deletions(self, x: Array, basis: Array | None) -> Deletions:
         terms = self.terms(x)
@@ -209,19 +240,17 @@ class GraphObjective(NodeObjective):
     def _is_enumerable(self) -> bool:
         return self.graph.family == "ising" and self.graph.n_nodes <= MOST_ENUMERATED
 
-    def _need_moments(self, x: Array | None = None) -> None:
+    def _moments(self, x: Array) -> RowMoments:
         if not (self.graph.is_gaussian or self._is_enumerable):
             raise UnavailableError(
                 "The joint distribution is exact only for Gaussian nodes and for at "
                 f"most {MOST_ENUMERATED} binary ones. cov_type='simulation' gives its "
                 "J by Gibbs sampling."
             )
-        if x is not None:
-            self.law(x)
-
-    def _root(self, x: Array) -> Array:
-        """A root of the covariance matrix of the standardised Gaussian nodes."""
-        return np.linalg.inv(np.linalg.cholesky(self.graph.precision(x * self.unit))).T
+        which = self.patterns[1][self.rows]
+        _, first, counts = np.unique(which, return_index=True, return_counts=True)
+        seen, weight = self.seen[:, first], self.weight[:, first]
+        return RowMoments(self.graph, self.law(x), self.unit, seen, weight, counts)
 
     def full(self) -> Objective:
         if not (self.graph.is_gaussian or self._is_enumerable):
@@ -232,14 +261,22 @@ class GraphObjective(NodeObjective):
         kind = GaussianLikelihood if self.graph.is_gaussian else IsingLikelihood
         return kind(self.graph, self.table, self.scales)
 
-    def joint_seconds(self) -> float:
+    def _likelihood_seconds(self) -> float:
         q, p, patterns = self.graph.n_nodes, self.graph.size, len(self.patterns[0])
         if self.graph.is_gaussian:
             return p**2 * (1e-7 * patterns + 2e-10 * (p + q**2 * min(patterns, q)))
         return 2**q * p * patterns * (1e-8 + 1e-10 * p) if self._is_enumerable else 0.0
 
+    def joint_seconds(self) -> float:
+        seconds, q = self._likelihood_seconds(), self.graph.n_nodes
+        if seconds and self.gaps:
+            work = sum(nodes.size * len(nodes) for _, nodes in self.gaps.observed)
+            states = q * (2 + q / 20) if self.graph.is_gaussian else 2 ** (q - 1)
+            seconds += 1e-6 * len(self.patterns[0]) * states * work / self.n_units
+        return seconds
+
     def full_seconds(self) -> float:
-        return (5 if self.graph.is_gaussian else 1) * self.joint_seconds()
+        return (5 if self.graph.is_gaussian else 1) * self._likelihood_seconds()
 
     def bias(self, x: Array, basis: Array | None) -> Array:
         """A Gaussian node's regression on its neighbours overstates its precision.
@@ -248,9 +285,9 @@ class GraphObjective(NodeObjective):
         """
         graph, result = self.graph, np.zeros(len(x))
         if graph.is_gaussian:
-            degrees = np.array([len(others) for others, _ in graph.links])
-            own = slice(graph.n_nodes, graph.n_terms)
-            lost = np.minimum((degrees + 3) / self.used.sum(1), 0.75)
+            own, together = slice(graph.n_nodes, graph.n_terms), self.together
+            lost = graph.symmetric(1 / together[graph.first, graph.second].clip(1))
+            lost = np.minimum(lost.sum(1) + 3 / together.diagonal(), 0.75)
             result[own] = -x[own] * np.log1p(-lost)
         return result
 
@@ -259,40 +296,14 @@ class GraphObjective(NodeObjective):
         return super().prior_variability(x, seconds) if gaussian else None
 
     def variability_blocks(self, x: Array) -> ScoreBlocks:
-        self._need_moments(x)
-        # J is quadratic in the rows' weights, so a root of their Gram matrix will do.
-        roots = gram_roots((self.weight @ self.weight.T)[None])[0].T
-        sizes = np.abs(roots / self.node_weights).max(1)
-        roots = roots[sizes > 1e-6 * sizes.max(), :, None]
-        return lambda: (b for root in roots for b in self._score_roots(x, root))
-
-    def _score_roots(self, x: Array, weight: Array) -> Iterator[Array]:
-        """Rows whose outer products add up to the variance of one row's score."""
-        graph, q = self.graph, self.graph.n_nodes
-
-        def scores(states: Array, factor: Array) -> Iterator[Array]:
-            return NodeTerms(graph, x, self.unit, states, weight * factor).scores()
-
-        def at(steps: Array) -> Array:
-            ones = np.ones(steps.shape[1])
-            return np.vstack(list(scores(x[:q, None] + steps, ones)))
-
-        if not graph.is_gaussian:
-            yield from scores(all_states(q), np.sqrt(state_probabilities(graph, x)[0]))
-            return
-        # A score c + b'z + z'Az in standard normals has variance b'b + 2 tr(A A).
-        root = self._root(x)
-        centre, up, down = at(np.zeros((q, 1))), at(root), at(-root)
-        yield np.vstack([(up - down) / 2, (up + down - 2 * centre) / np.sqrt(2)])
-        for j in range(1, q):
-            yield at(root[:, [j]] + root[:, :j]) - up[j] - up[:j] + centre
+        return self._moments(x).score_roots
 
     def draws(self, x: Array, rng: np.random.Generator, gap: int) -> Iterator[Array]:
         """Tables from ``law(x)``. Gibbs chains run ``gap`` sweeps between two."""
         self.law(x)
         graph, (q, n), unseen = self.graph, self.table.shape, np.isnan(self.table)
         if graph.is_gaussian:
-            root = self._root(x)
+            root = covariance_root(graph, x * self.unit)
             while True:
                 states = x[:q, None] + root @ rng.standard_normal((q, n))
                 yield np.where(unseen, np.nan, states)

@@ -39,19 +39,27 @@ class NodeTerms:
             mean = graph.interaction(theta) @ y / precision
             self.residual = y - mean
             self.variance = np.broadcast_to(1 / precision, y.shape)
-            squares = self.residual**2
-            self.kernel = (np.log(precision) - precision * squares) / 2
-            spread = (self.variance - squares) / 2
-            self.slope = np.vstack([weight * self.residual, weight * spread])
-            self.curvature = np.vstack([weight / precision, weight / precision**2 / 2])
+            self.kernel = (np.log(precision) - precision * self.residual**2) / 2
             self.columns = np.vstack([y, ones, -mean])
         else:
             eta = graph.interaction(theta) @ y + theta[:q, None]
             found = DENSITIES[graph.family].log_density(y, np.ones(()), eta, 2)
             self.kernel, self.residual, self.variance = found[0], found[1], -found[2]
-            self.slope = weight * self.residual
-            self.curvature = weight * self.variance * (self.variance > CERTAIN)
             self.columns = np.vstack([y, ones])
+
+    @cached_property
+    def slope(self) -> Array:
+        first = self.weight * self.residual
+        if not self.graph.is_gaussian:
+            return first
+        return np.vstack([first, self.weight * (self.variance - self.residual**2) / 2])
+
+    @cached_property
+    def curvature(self) -> Array:
+        first = self.weight * self.variance
+        if not self.graph.is_gaussian:
+            return first * (self.variance > CERTAIN)
+        return np.vstack([first, first * self.variance / 2])
 
     @cached_property
     def terms(self) -> list[tuple[Indices, Indices, Array]]:
@@ -102,6 +110,20 @@ class NodeTerms:
             design *= root[t]
             information[place[:, None], place] += design @ design.T
         return score, information
+
+    def derivatives(self, observed: bool) -> tuple[Array, Array]:
+        """The score, and minus the Hessian or its mean over each node's own value."""
+        score, information = self.totals()
+        if observed and self.graph.is_gaussian:
+            self._bend_means(information, self.slope[: self.graph.n_nodes].sum(1))
+        return score, information
+
+    def _bend_means(self, information: Array, pulls: Array) -> None:
+        """Add in place what comes of the means entering through the precision."""
+        q = self.graph.n_nodes
+        cross = self.graph.precision_slopes(pulls) * self.unit[q:]
+        information[:q, q:] -= cross
+        information[q:, :q] -= cross.T
 
     def scores(self, slope: Array | None = None) -> Iterator[Array]:
         """The score of each row, in blocks."""

@@ -211,6 +211,14 @@ class Objective(ABC):
     def score(self, x: Array) -> Array:
         return np.sum([block.sum(0) for block in self.scores(x)], axis=0)
 
+    def quick_sensitivity(self, x: Array) -> Matrix:
+        """H, or an estimate of it from these data where that is much cheaper."""
+        return self.sensitivity(x)
+
+    def rough(self) -> "Objective | None":
+        """The same value and score with a cheaper Hessian, to begin a search on."""
+        return None
+
     def search_slopes(self, x: Array) -> Array | None:
         """The score's Jacobian, if the Hessian of ``derivatives`` is not it."""
         return None

@@ -8,7 +8,6 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import expit
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from compositelik._types import Array, Indices, Seed
@@ -18,6 +17,7 @@ from compositelik.base.core import NO_DATA
 from compositelik.base.description import Description, Layout
 from compositelik.base.design import Coordinates
 from compositelik.base.graph_results import (
+    RUNAWAY,
     SELECTION,
     GraphicalResults,
     RegularizedGraphResults,
@@ -40,6 +40,7 @@ from compositelik.errors import (
     warn,
 )
 from compositelik.inference.lasso import EdgeLasso
+from compositelik.likelihoods.gap_terms import conditional_means
 from compositelik.likelihoods.graph import GraphObjective
 from compositelik.structures.graph import Graph
 
@@ -61,8 +62,9 @@ class GraphicalModel(CompositeLikelihoodModel):
     Parameters
     ----------
     endog : DataFrame or array_like
-        A column for each node. NaN is a missing cell: a conditional is used in the
-        rows where its node and all that node's neighbours are observed.
+        A column for each node. NaN is a missing cell. A binary or Gaussian node is
+        then taken given the row's other observed nodes; a count needs all its
+        neighbours.
     family : statsmodels family or str, optional
         ``Binomial()`` or ``"ising"``, ``Gaussian()`` or ``"gaussian"``, ``Poisson()``
         or ``"poisson"``. It may be left out for 0/1 or boolean data.
@@ -118,9 +120,10 @@ class GraphicalModel(CompositeLikelihoodModel):
         )
         if 4 * self._objective.n_obs < (seen := np.isfinite(sample.endog).sum()):
             warn(
-                f"Only {self._objective.n_obs:,} of {seen:,} observed cells have all "
-                "their neighbours observed, and the fit rests on those. Give fewer "
-                "edges, or leave out the nodes that are missing most.",
+                f"Only {self._objective.n_obs:,} of {seen:,} observed cells have "
+                f"{graph_input.needed_neighbours(self._graph.family)} observed, and "
+                "the fit rests on those. Give fewer edges, or leave out the nodes that "
+                "are missing most.",
                 DataWarning,
             )
 
@@ -139,8 +142,9 @@ class GraphicalModel(CompositeLikelihoodModel):
         notes = [SELECTION] if options["selected"] else []
         if lost := sample.endog.size - np.isnan(table).sum() - objective.n_obs:
             notes.append(
-                f"The conditionals of {lost:,} observed cells are left out, since a "
-                f"neighbour is missing; {objective.n_obs:,} are used."
+                f"The conditionals of {lost:,} observed cells are left out, since each "
+                f"needs {graph_input.needed_neighbours(family)} observed; "
+                f"{objective.n_obs:,} are used."
             )
         settings = {"family": family, "edges": options["edges"].tolist()}
         units, nodes = np.nonzero(objective.used.T)
@@ -183,6 +187,8 @@ class GraphicalModel(CompositeLikelihoodModel):
             f"A fit of {self.nparams:,} parameters",
             "Give fewer edges, or use fit_regularized.",
         )
+        if self._objective.gaps and len(args) < 3:
+            options.setdefault("maxiter", RUNAWAY)
         return super().fit(*args, **options)
 
     fit.__doc__ = CompositeLikelihoodModel.fit.__doc__
@@ -276,20 +282,13 @@ class GraphicalModel(CompositeLikelihoodModel):
         return rows, index
 
     def _given_neighbours(self, params: Array, rows: Array) -> Array:
-        graph, q = self._graph, self._graph.n_nodes
-        matrix, terms = graph.interaction(params), params[:q]
-        if graph.is_gaussian:
-            means = terms + np.nan_to_num(rows - terms) @ matrix / params[q : 2 * q]
-        else:
-            eta = terms + np.nan_to_num(rows) @ matrix
-            means = expit(eta) if graph.family == "ising" else np.exp(eta.clip(max=700))
-        return np.where(np.isnan(rows) @ np.abs(matrix) > 0, np.nan, means)
+        return conditional_means(self._graph, params, rows.T).T
 
     def _mean(self, params: Array, exog: Array) -> Array:
         return self._given_neighbours(params, self.endog)
 
     def predict(self, params: Any, exog: Any = None) -> Array:
-        """The mean of each node given its neighbours, in ``endog`` or in new rows."""
+        """Each node's mean given the other observed ones, in ``endog`` or new rows."""
         values = read_params(params, self.param_names)
         return self._given_neighbours(values, self._read_rows(exog)[0])
 

@@ -64,6 +64,14 @@ class Graph:
         factor = np.repeat([0.5, -1.0], [self.n_nodes, len(self.first)])
         return np.r_[nodes, self.first], np.r_[nodes, self.second], factor
 
+    @cached_property
+    def factors(self) -> tuple[Indices, Indices]:
+        """The two nodes of each parameter; node ``n_nodes`` is the constant 1."""
+        q = self.n_nodes
+        nodes, squared = np.arange(q), np.arange(self.n_terms - q)
+        first = np.r_[nodes, squared, self.first]
+        return first, np.r_[np.full(q, q), squared, self.second]
+
     def precision_slopes(self, vector: Array) -> Array:
         """The derivatives of the precision matrix times ``vector``, as columns."""
         row, col, factor = self.entries
