@@ -20,7 +20,7 @@ SELECTION = (
     "ignore: p-values are too small, and weak edges are overstated. For valid "
     "inference, fit these edges to other rows."
 )
-# With missing cells, a search that has a maximum to find ends well within so many steps.
+# With missing cells, a search that has a maximum ends well within so many steps.
 RUNAWAY = 70
 
 
