@@ -386,6 +386,22 @@ def exactly(matrix, n=300):
     return np.linalg.qr(noise - noise.mean(0))[0] @ np.linalg.cholesky(matrix).T
 
 
+def test_a_runaway_loading_leaves_no_falsely_tight_interval():
+    # b and c correlate only through a, whose loading is then best at infinity.
+    matrix = np.eye(6)
+    matrix[0, 1:], matrix[3, 4:], matrix[4, 5] = [0.3, 0.3, 0.2, 0.2, 0.2], 0.5, 0.5
+    y = exactly(np.maximum(matrix, matrix.T), 60)
+    model = PairwiseFactor(y, {"f": range(3), "g": range(3, 6)}, continuous=range(6))
+    with pytest.warns(cl.BoundaryWarning) as caught:
+        fit = model.fit()
+    assert "Heywood" in str(caught[0].message)
+    assert fit.converged
+    limits = fit.conf_int()
+    assert fit.params[0] == limits[0, 1] == 2
+    assert limits[0, 0] < 1
+    assert limits[6, 1] > 0.5
+
+
 def test_improper_solutions_are_named():
     y = exactly([[1, 0.7, 0.7], [0.7, 1, 0.4], [0.7, 0.4, 1]])
     with pytest.warns(cl.BoundaryWarning, match="Heywood case.*'y1'"):

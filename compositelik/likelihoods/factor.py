@@ -23,8 +23,8 @@ from compositelik.likelihoods.objective import (
     ScoreBlocks,
     as_dense,
 )
-from compositelik.structures.domains import POSITIVE, REAL, Between, Closed, Domain
-from compositelik.structures.factor import FactorStructure, Loading
+from compositelik.structures.domains import POSITIVE, REAL, Between, Domain
+from compositelik.structures.factor import FactorStructure
 
 
 class SaturatedObjective(Objective):
@@ -121,8 +121,12 @@ class FactorObjective(SaturatedObjective):
         super().__init__(data)
 
     def _dependence(self) -> list[Domain]:
-        n = self.structure.n_loadings
-        return [*[Loading()] * n, *[Closed(-1.0, 1.0)] * (self.structure.size - n)]
+        return self.structure.domains
+
+    def interval_scale(self, x: Array, i: int, error: float) -> Domain:
+        if i < self.n_dependence:
+            return self.structure.interval_scale(i, x[i], error)
+        return super().interval_scale(x, i, error)
 
     def point(self, x: Array) -> Array:
         rho = self.structure.correlations(x) * self.known

@@ -1,23 +1,18 @@
 """The correlations that a confirmatory factor model gives its items."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
 from compositelik._types import Array, Indices, Mask
 from compositelik.errors import UnavailableError
-from compositelik.structures.domains import Between, Domain
+from compositelik.structures.domains import Between, Closed, Domain, WideLogit
 
-
-class Loading(Domain):
-    """Unbounded, since pairs need only their correlations inside (-1, 1)."""
-
-    def interval_scale(self, estimate: float, error: float) -> Domain:
-        # A precise loading is skewed like a correlation. A rough one is not, and
-        # its estimate may pass 1, so the poles of Fisher's z recede with the error.
-        pole = float(max(abs(estimate), 1) + 6 * error)
-        return Between(-pole, pole)
+# In a weak factor, one loading can grow without end while all that multiply it shrink
+# to zero, with falsely small errors. A Heywood case still shows within this bound.
+LARGEST_LOADING = 2.0
 
 
 class FactorStructure:
@@ -35,6 +30,29 @@ class FactorStructure:
         self.pairs = np.triu_indices(n_items, 1)
         self.n_loadings = len(self.item)
         self.size = self.n_loadings + len(self.factor_pairs[0])
+
+    @cached_property
+    def domains(self) -> list[Domain]:
+        """An item's loadings on several correlated factors may be large and cancel."""
+        alone = np.bincount(self.item)[self.item] == 1
+        bounded = Closed(-LARGEST_LOADING, LARGEST_LOADING)
+        # Unlike REAL itself, a Domain of its own is given an interval scale.
+        loadings = [bounded if each else Domain() for each in alone]
+        return [*loadings, *[Closed(-1.0, 1.0)] * (self.size - self.n_loadings)]
+
+    def interval_scale(self, i: int, estimate: float, error: float) -> Domain:
+        """Fisher's z, with poles that recede with the error.
+
+        A precise estimate is skewed like a correlation. A rough one is less so, and
+        may reach 1 or, as a loading, pass it.
+        """
+        bound = self.domains[i].upper
+        if i >= self.n_loadings:
+            return WideLogit(-bound, bound, float(2 * error))
+        pole = float(max(abs(estimate), 1) + 6 * error)
+        if pole < bound:
+            return Between(-pole, pole)
+        return WideLogit(-bound, bound, pole - bound)
 
     def matrices(self, theta: Array) -> tuple[Array, Array]:
         """L and P."""
