@@ -434,3 +434,17 @@ def test_a_latent_series_matches_lacm(peer_case, name):
     ratios = assert_matches_peer(results, case, lambda p: p.rename(names))
     # The peer's J counts all n times, though only n - m of them end a pair.
     assert_allclose(ratios * np.sqrt(n / (n - m)), 1, rtol=1e-3)
+
+
+def test_a_series_allows_for_the_doubt_in_its_removed_bias():
+    rng = np.random.default_rng(0)
+    latent = np.convolve(rng.normal(size=219), 0.8 * 0.6 ** np.arange(20), "valid")
+    trend = np.linspace(-1, 1, 200)
+    model = cl.PairwiseOrdinal(
+        np.digitize(latent, [-0.8, 0, 1]), trend, time=range(200)
+    )
+    default, plain = model.fit(), model.fit(cov_type="simulation")
+    centre = np.sin(np.arcsin(default.conf_int()[-1]).mean())
+    shift = centre - default.params[-1]
+    assert 0.01 < shift < 0.04
+    assert_allclose(default.bse[-1], np.hypot(plain.bse[-1], shift), rtol=0.01)

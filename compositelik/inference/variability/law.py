@@ -65,6 +65,12 @@ def _allow_for_plug_in(fit: Maximum, plain: Variability) -> Variability:
     influence[: len(here)] *= np.sqrt(
         (1 + shortfall.clip(0, 3)) * (1 + 1.2 * spread.clip(0, 3))
     )[:, None]
+    if objective.series_sizes is not None and not objective.exact_moments:
+        # In a latent series, the bias that is removed is itself about as uncertain.
+        rest = np.arange(len(here), len(x))
+        rest = rest[errors[rest] > 0]
+        doubt = (bias[rest] / errors[rest]) ** 2
+        influence[rest] *= np.sqrt(1 + doubt.clip(max=0.25))[:, None]
     return replace(
         calibrated,
         source=[influence.T @ hessian].copy,
