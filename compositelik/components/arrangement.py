@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from compositelik._types import Array, Indices
+from compositelik.components.cliques import Cliques, find_cliques
 from compositelik.components.pairs import Pairs
 from compositelik.structures.dependence import Dependence, Effects
 from compositelik.structures.field import Field
@@ -48,6 +49,17 @@ class Arrangement:
         if not isinstance(self.dependence, Field):
             apart, index = np.unique(apart, return_inverse=True)
         return apart, np.append(index, np.full(len(self.pairs.margin), apart.shape[-1]))
+
+    @cached_property
+    def cliques(self) -> list[Cliques]:
+        """Those of the classes that have many pairs for each observation."""
+        (first, second, weight), n = self.components, len(self.unit)
+        kinds = self.classes[1][: len(self.pairs.first)]
+        found: list[Cliques] = []
+        for kind in np.flatnonzero(np.bincount(kinds) > 1.5 * n).tolist():
+            own = np.flatnonzero(kinds == kind)
+            found += find_cliques(kind, own, first[own], second[own], weight[own], n)
+        return found
 
     @cached_property
     def crossings(self) -> list[Indices]:

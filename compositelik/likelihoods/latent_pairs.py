@@ -17,9 +17,10 @@ from scipy import sparse
 from compositelik._linalg import chunks
 from compositelik._types import Array, Indices
 from compositelik.components.arrangement import Arrangement
+from compositelik.components.cliques import Cliques
 from compositelik.densities.jet import Jet
 from compositelik.likelihoods.objective import Derivatives, Objective
-from compositelik.likelihoods.responses import Responses
+from compositelik.likelihoods.responses import Counts, Responses
 
 CHUNK = 16_000
 # Fewer components than this are not worth a search for equal ones.
@@ -116,6 +117,8 @@ class LatentPairs(Objective):
         both = kind[self.first] * len(kind) + kind[self.second]
         if (cell := _joint_codes([both, self.pair_class], m / 2)) is None:
             return None
+        if 12 * cell.max() > m and self._cliques:  # which are that much cheaper a pair
+            return None
         table, chosen = copy.copy(self), np.empty(cell.max() + 1, np.intp)
         chosen[cell] = np.arange(m)
         # One observation stands for its kind, so that pairs share the work on it.
@@ -126,8 +129,13 @@ class LatentPairs(Objective):
         )
         table.pair_class = self.pair_class[chosen]
         table.weight = np.bincount(cell, self.weight)
-        vars(table)["_table"] = None
+        vars(table).update(_table=None, _cliques=[])
         return table, cell
+
+    @cached_property
+    def _cliques(self) -> list[Cliques]:
+        many = isinstance(self.responses, Counts) and len(self.first) >= FEW_COMPONENTS
+        return self.layout.cliques if many else []
 
     @property
     def _distinct(self) -> "LatentPairs":
@@ -162,13 +170,17 @@ class LatentPairs(Objective):
         own = responses.nodes(first, second)
         return np.array([*own, kind + len(responses.linear[1])])
 
-    def own_nodes(self, part: slice) -> Indices:
+    def own_nodes(self, part: Any) -> Indices:
         members = self.first[part], self.second[part], self.pair_class[part]
         return self.nodes(self.padded, *members)
 
-    def _jets(self, x: Array, rho: Jet, order: int) -> Iterator[tuple[slice, Jet]]:
+    def _jets(
+        self, x: Array, rho: Jet, order: int, chosen: Indices | None = None
+    ) -> Iterator[tuple[Any, Jet]]:
         arguments = self.padded.arguments(x)
-        for part in chunks(len(self.first), size=self.responses.chunk):
+        count = len(self.first if chosen is None else chosen)
+        for run in chunks(count, size=self.responses.chunk):
+            part = run if chosen is None else chosen[run]
             members = self.first[part], self.second[part]
             correlation = rho.value[self.pair_class[part]]
             yield part, self.padded.pairs(arguments, *members, correlation, order)
@@ -176,8 +188,39 @@ class LatentPairs(Objective):
     def value(self, x: Array) -> float:
         if (rho := self.correlations(x, 0)) is None:
             return -np.inf
+        if self._distinct._cliques and (found := self.derivatives(x)):
+            return found.value
         weight, jets = self._distinct.weight, self._distinct._jets(x, rho, 0)
         return float(sum(weight[part] @ jet.value for part, jet in jets))
+
+    def _add_cliques(
+        self,
+        x: Array,
+        rho: Jet,
+        jacobian: Any,
+        values: Array,
+        gradient: Array,
+        hessian: Array,
+    ) -> Indices:
+        """Fill in the components that cliques can serve, and return the others."""
+        assert isinstance(self.padded, Counts)
+        left, n = np.ones(len(values), dtype=bool), len(self.padded.y)
+        for cliques, jet in self.padded.clique_jets(x, self._cliques, rho.value):
+            part, forward = cliques.components, cliques.forward
+            weight, (own, *rest) = self.weight[part], jet.gradient
+            values[part], left[part] = weight * jet.value.take(forward), False
+            slopes = [own.take(forward), own.take(cliques.backward)]
+            for row, slope in zip(
+                gradient, slopes + [each.take(forward) for each in rest], strict=True
+            ):
+                row[part] = weight * slope
+            rows = dense(jacobian[cliques.members.ravel()])
+            shared = dense(jacobian[[n, n + 1 + cliques.kind]])
+            among = jet.among @ rows.reshape(*cliques.members.shape, -1)
+            mixed = (jet.mixed.reshape(2, -1) @ rows).T @ shared
+            hessian += rows.T @ among.reshape(rows.shape) + mixed + mixed.T
+            hessian += shared.T @ jet.rest @ shared
+        return np.flatnonzero(left)
 
     def _evaluate(self, x: Array) -> Point | None:
         if (last := self._last) is not None and last.key == x.tobytes():
@@ -187,7 +230,10 @@ class LatentPairs(Objective):
         jacobian, m = self.jacobian(self.padded, rho), len(self.first)
         values, hessian = np.empty(m), np.zeros((len(x), len(x)))
         gradient = np.empty((len(self.own_nodes(slice(0))), m))
-        for part, jet in self._jets(x, rho, 2):
+        left = None
+        if self._cliques:
+            left = self._add_cliques(x, rho, jacobian, values, gradient, hessian)
+        for part, jet in self._jets(x, rho, 2, left):
             weight = self.weight[part]
             values[part], gradient[:, part] = weight * jet.value, weight * jet.gradient
             hessian += chain(weight * jet.hessian, self.own_nodes(part), jacobian)

@@ -1,6 +1,7 @@
 """Discrete responses that depend on a latent normal variable each."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -10,6 +11,9 @@ from scipy import sparse
 from scipy.special import ndtr, ndtri
 
 from compositelik._types import Array, Indices
+from compositelik.components.cliques import Cliques
+from compositelik.densities import quadrature
+from compositelik.densities.cliques import CliqueJet, clique_jet, spans
 from compositelik.densities.conditional import (
     Conditional,
     ExchangeableProbit,
@@ -304,6 +308,22 @@ class Counts(Responses):
             order,
             rough,
         )
+
+    def clique_jets(
+        self, x: Array, batches: list[Cliques], rho: Array
+    ) -> Iterator[tuple[Cliques, CliqueJet]]:
+        """The batches that shared nodes can serve, given each class's correlation."""
+        arguments = self.arguments(x)
+        data = quadrature.Counts(RESPONSES[self.family], *self.observed, arguments[:-1])
+        variance = max(float(arguments[-1]), 1e-60)
+        with np.errstate(all="ignore"):
+            reach = spans(data, np.sqrt(variance))
+        for cliques in batches:
+            own, span = data.take(cliques.members), reach[:, cliques.members]
+            with np.errstate(all="ignore"):
+                jet = clique_jet(own, variance, rho[cliques.kind], span, cliques.weight)
+            if jet:
+                yield cliques, jet
 
     def location(self) -> tuple[Any, Array]:
         k = self.exog.shape[1]
