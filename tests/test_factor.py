@@ -386,15 +386,34 @@ def exactly(matrix, n=300):
     return np.linalg.qr(noise - noise.mean(0))[0] @ np.linalg.cholesky(matrix).T
 
 
-def test_a_runaway_loading_leaves_no_falsely_tight_interval():
-    # b and c correlate only through a, whose loading is then best at infinity.
+def runaway(first=range(3)):
+    """Items 1 and 2 correlate only with item 0, whose loading is best at infinity."""
     matrix = np.eye(6)
     matrix[0, 1:], matrix[3, 4:], matrix[4, 5] = [0.3, 0.3, 0.2, 0.2, 0.2], 0.5, 0.5
     y = exactly(np.maximum(matrix, matrix.T), 60)
-    model = PairwiseFactor(y, {"f": range(3), "g": range(3, 6)}, continuous=range(6))
-    with pytest.warns(cl.BoundaryWarning) as caught:
-        fit = model.fit()
-    assert "Heywood" in str(caught[0].message)
+    model = PairwiseFactor(y, {"f": first, "g": range(3, 6)}, continuous=range(6))
+    with pytest.warns(cl.BoundaryWarning):
+        return model.fit()
+
+
+def test_a_fit_with_a_loading_at_its_limit_can_be_compared():
+    large, small = runaway(range(4)), runaway()
+    found, expected = large.compare_lr_test(small), large.lr_test("loading(f,y4)")
+    assert found.df == 1
+    assert_allclose(found.raw_statistic, 2 * (large.llf - small.llf))
+    assert_allclose(found.pvalue, expected.pvalue, rtol=1e-5)
+
+
+def test_a_profile_interval_stops_before_the_mirror_image():
+    fit = runaway()
+    lower, upper = fit.conf_int(method="profile", params="loading(f,y1)")[0]
+    assert 0 < lower < upper == 2
+    assert_allclose(fit.lr_test({"loading(f,y1)": lower}).pvalue, 0.05, rtol=1e-3)
+
+
+def test_a_runaway_loading_leaves_no_falsely_tight_interval():
+    fit = runaway()
+    assert "held at the limit of 2" in " ".join(str(fit.summary()).split())
     assert fit.converged
     limits = fit.conf_int()
     assert fit.params[0] == limits[0, 1] == 2
@@ -459,7 +478,7 @@ def test_default_errors_of_few_rows_follow_the_jackknife_by_refits():
 
 
 def test_a_factor_correlation_of_one_keeps_its_interval():
-    with pytest.warns(cl.BoundaryWarning, match="interval starts there|Merge those"):
+    with pytest.warns(cl.BoundaryWarning, match="interval includes it|Merge those"):
         fits = [PairwiseFactor(survey(seed=s, corr=1.0), TWO).fit() for s in range(4)]
     edge = next(fit for fit in fits if fit.params["corr(f,g)"] == 1)
     inner = next(fit for fit in fits if fit.params["corr(f,g)"] < 1)

@@ -208,3 +208,36 @@ def test_an_estimate_that_runs_away_is_refused_and_selection_still_works():
     with pytest.raises(cl.UnavailableError, match="grow without bound"):
         model.fit()
     assert model.fit_regularized().converged
+
+
+def with_outliers():
+    """Two large rows in nearly collinear nodes, each with a cell missing."""
+    data = chain("gaussian", 60, gaps=0.15)
+    data["c"] = data["d"] + 0.2 * data["c"]
+    data.iloc[:2] = [[np.nan, 1, 30, 36], [2, np.nan, 25, 20]]
+    return cl.GraphicalModel(data, family="gaussian")
+
+
+def test_a_row_of_high_leverage_is_deleted_exactly():
+    results = with_outliers().fit()
+    objective, x = results.model._objective, results._x
+    total = objective.quick_sensitivity(x)
+    (found,) = objective.deletions(x, None).scores()
+    growth = 1 + np.repeat([0, 3, -2], [4, 4, 6]) / objective.n_units
+    for i in (0, 1):
+        counts = np.eye(objective.n_units, dtype=int)[i]
+        score, own = objective.repeated(counts).terms(x).derivatives(observed=False)
+        step = np.linalg.solve(-objective.derivatives(x).hessian, found[i])
+        assert_allclose(step, growth * np.linalg.solve(total - own, score), 1e-6)
+
+
+def test_selection_converges_with_rows_of_high_leverage():
+    assert with_outliers().fit_regularized([0.3, 0.03]).converged
+
+
+def test_missing_nodes_with_no_distribution_have_no_prediction():
+    model = cl.GraphicalModel(chain("gaussian"), family="gaussian")
+    params = np.r_[np.zeros(4), np.ones(4), np.full(6, 2.0)]
+    with pytest.raises(cl.UnavailableError, match="not positive definite"):
+        model.predict(params, np.full((1, 4), np.nan))
+    assert model.predict(params, np.empty((0, 4))).shape == (0, 4)

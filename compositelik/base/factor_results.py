@@ -20,6 +20,7 @@ from compositelik.inference.optimize import Maximum
 from compositelik.inference.ratio import TestResult
 from compositelik.inference.subspace import Constraints
 from compositelik.likelihoods.factor import SaturatedObjective
+from compositelik.structures.factor import LARGEST_LOADING
 
 NO_REGRESSORS = (
     "A factor model has no regressors. predict() gives the items' means, and "
@@ -75,6 +76,13 @@ class FactorResults(CompositeLikelihoodResults):
                 f"Heywood case: the uniqueness of {listing(names[j] for j in heywood)} "
                 "is not positive, so no factor model has these estimates. Look for "
                 "near-duplicate items, a missing factor, or too few rows.",
+                BoundaryWarning,
+            )
+        if any(i < self.model._structure.n_loadings for i in self._at_edge):
+            self._alert(
+                f"A loading is held at the limit of {LARGEST_LOADING:g} in size, and "
+                "its factor's other estimates depend on that limit. The data say too "
+                "little of that factor: add items or rows, or drop a cross-loading.",
                 BoundaryWarning,
             )
         corr = self.model._structure.matrices(self._x)[1]

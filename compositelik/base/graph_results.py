@@ -89,15 +89,14 @@ class GraphicalResults(_Network, CompositeLikelihoodResults):
 
     def _review(self, default_cov: bool, warn_convergence: bool) -> None:
         graph, fit = self.model._graph, self._maximum
-        if (
-            not self.converged
-            and fit.iterations >= RUNAWAY
-            and self.model._objective.gaps
-        ):
+        if self._ran_away():
+            x = np.abs(fit.x * self.model._objective.unit)[::-1]
+            worst = np.array(self.model.param_names)[::-1][x > x.max() / 10].tolist()
             raise UnavailableError(
-                "The estimates grow without bound: with so many cells missing, too few "
-                "rows hold all the nodes that the edges join. Give fewer edges, leave "
-                "out the nodes that are missing most, or use fit_regularized."
+                f"{listing(worst)} grow without bound: some node is predicted "
+                "perfectly by its neighbours (separation), if only in the few rows "
+                "that hold them all. Give fewer edges, leave out the nodes that are "
+                "missing most, or use fit_regularized."
             )
         if not graph.is_gaussian:
             self._refuse_separation()
@@ -116,6 +115,10 @@ class GraphicalResults(_Network, CompositeLikelihoodResults):
                 self._alert(message, BoundaryWarning)
             else:
                 self._notes.append(message)
+
+    def _ran_away(self) -> bool:
+        long = not self.converged and self._maximum.iterations == RUNAWAY
+        return long and bool(self.model._objective.gaps)
 
     def _refuse_separation(self) -> None:
         fit = self._maximum

@@ -170,7 +170,7 @@ def check_alignment(given: dict[str, Any], indexed: list[str]) -> None:
 def refuse_infinities(
     values: Array, argument: str, names: list[str], index: pd.Index | None
 ) -> None:
-    infinite = np.isinf(values).reshape(len(values), -1)
+    infinite = np.isinf(values[:, None] if values.ndim == 1 else values)
     if infinite.any():
         rows = np.flatnonzero(infinite.any(1))
         raise ValueError(

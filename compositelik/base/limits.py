@@ -154,14 +154,7 @@ class IntervalResults(HypothesisResults):
                         * self.bse[i]
                         / np.sqrt(profile.naive_variance())
                     )
-                    limits[i, j] = find_limit(
-                        profile.root,
-                        target,
-                        profile.estimate,
-                        limits[i, j],
-                        scale,
-                        1e-6 * abs(target),
-                    )
+                    limits[i, j] = profile.limit(target, limits[i, j], scale)
                 else:
                     limits[i, j], route, lost = signed_root.higher_order_limit(
                         profile, tail, limits[i, j], scale, simulation

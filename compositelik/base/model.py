@@ -211,7 +211,7 @@ class CompositeLikelihoodModel(FormulaModel):
             if fixed[i] and not domain.contains(point[i]):
                 raise ValueError(
                     f"The constraints put {self.param_names[i]} at {point[i]:g}, "
-                    f"outside its domain ({domain.lower:.4g}, {domain.upper:.4g})."
+                    f"outside its domain, {domain.lower:.4g} to {domain.upper:.4g}."
                 )
         return constraints
 

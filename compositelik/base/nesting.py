@@ -119,12 +119,12 @@ def nested_null(large: Any, small: Any) -> tuple[Maximum, Array, bool]:
         [embed(inner.x + 1e-5 * d) - embed(inner.x - 1e-5 * d) for d in free.T]
     )
     tangents = tangents.reshape(-1, len(x))
-    tangents = np.vstack(
-        [
-            tangents,
-            np.eye(len(x))[np.array(inner.at_edge, dtype=int) + len(x) - len(inner.x)],
-        ]
-    )
+    # A parameter on an edge is whichever of the large model's moves with it.
+    inward = np.diag(np.where(inner.x, -1e-3 * inner.x, 1e-3))
+    edges = [
+        int(np.abs(embed(inner.x + inward[i]) - x).argmax()) for i in inner.at_edge
+    ]
+    tangents = np.vstack([tangents, np.eye(len(x))[edges]])
 
     # Nested, if the likelihoods agree at the small fit and at a point near it.
     nudge = free @ np.random.default_rng(0).uniform(0.005, 0.01, free.shape[1])
@@ -154,7 +154,6 @@ def nested_null(large: Any, small: Any) -> tuple[Maximum, Array, bool]:
             "The two fits are the same model; there is nothing to test."
         )
     linear = bool(np.abs(rows @ (embed(inner.x + nudge) - x)).max() < 1e-8)
-    edges = [i + len(x) - len(inner.x) for i in inner.at_edge]
     return (
         Maximum(fit.objective, x, own + Constraints(rows, rows @ x), at_edge=edges),
         rows,

@@ -57,7 +57,7 @@ class ReviewedResults(BayesResults):
                 )
             result = "Its standard error is withheld, and the others take it as known."
             if i not in fit.held:
-                result = "Its interval starts there; test it with lr_test."
+                result = "Its interval includes it; test it with lr_test."
             self._alert(f"{where}. {result}", BoundaryWarning)
         for alert in fit.objective.alerts(fit.x):
             self._alert(alert, BoundaryWarning)

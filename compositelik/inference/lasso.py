@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from compositelik._linalg import Secants
+from compositelik._linalg import Secants, is_positive_definite
 from compositelik._types import Array, Indices
 from compositelik.inference.optimize import maximize
 from compositelik.likelihoods.graph import GraphObjective
@@ -17,6 +17,8 @@ RATIO = 0.9
 # The path ends once so many larger graphs in a row have a worse criterion; sooner,
 # if they are far larger than the best.
 PATIENCE = 8
+# With missing cells, the rough information serves until a search needs more steps.
+ROUGH_TURNS = 12
 
 
 class Step(NamedTuple):
@@ -58,6 +60,7 @@ class EdgeLasso:
 
     def __init__(self, objective: GraphObjective, maxiter: int) -> None:
         objective, self.counts = objective.collapsed()
+        self.rough_turns = ROUGH_TURNS
         self.unbounded = objective.unbounded_edges()
         self.objective, self.maxiter, graph = objective, maxiter, objective.graph
         self.k, spread = graph.n_terms, np.nanstd(objective.table, 1) * objective.scales
@@ -86,16 +89,27 @@ class EdgeLasso:
         """Newton's method on the edges that are in use or are pulled into use."""
         k, cost, mass = self.k, alpha * self.cost, self.objective.mass
         (value, scores), last = self._evaluate(x), None
-        for _ in range(self.maxiter):
+        for turn in range(self.maxiter):
             signs = np.sign(np.where(x[k:] != 0, x[k:], scores))
             excess = np.where(x[k:] != 0, np.inf, (np.abs(scores) - cost) / self.cost)
             room = min(np.count_nonzero(x[k:]) + k, np.count_nonzero(excess > 0))
             edges = np.sort(np.argsort(-excess)[:room])
             if last is None or not np.array_equal(edges, last):
                 (part, place), last, secants = self._part(edges), edges, Secants()
-            pull, information = part.terms(x[place]).totals()
-            if part.gaps:
+            terms = part.terms(x[place])
+            if not part.gaps:
+                pull, information = terms.totals()
+            elif turn < self.rough_turns:
+                pull, information = terms.totals()
                 information = secants.corrected(x[place], pull.copy(), information)
+            else:
+                self.rough_turns = 0
+                pull, information = terms.derivatives(observed=True)
+                if not (
+                    information.diagonal().min() > 0
+                    and is_positive_definite(information)
+                ):
+                    information = terms.derivatives(observed=False)[1]
             pull[k:] -= (signs * cost)[edges]
             held = np.append(np.zeros(k), signs[edges])
             step = np.zeros(len(x))

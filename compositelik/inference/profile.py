@@ -1,6 +1,7 @@
 """Profiles of one linear function of the parameters, and limits that invert a test."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
@@ -10,7 +11,7 @@ from compositelik.errors import SearchError, UnavailableError, warn
 from compositelik.inference.optimize import Maximum, maximize
 from compositelik.inference.ratio import raw_statistic
 from compositelik.inference.subspace import Constraints
-from compositelik.structures.domains import Domain
+from compositelik.structures.domains import Closed, Domain
 
 
 class Profile:
@@ -53,6 +54,17 @@ class Profile:
         """The signed root of the raw likelihood ratio statistic."""
         size = np.sqrt(raw_statistic(self.fit, self.at(value)))
         return float(np.copysign(size, self.estimate - value))
+
+    def limit(self, target: float, guess: float, scale: Domain) -> float:
+        """The nearest value at which ``root`` is ``target``."""
+        estimate = self.estimate
+        near_zero = target * estimate > 0 and abs(estimate) < 4 * abs(guess - estimate)
+        if near_zero and self.fit.objective.is_mirrored:
+            # A long step could pass the rejected values, and land on the mirror image.
+            with suppress(UnavailableError):
+                if abs(self.root(0.0)) > abs(target):
+                    scale, guess = Closed(*sorted([0.0, 2 * estimate])), estimate / 2
+        return find_limit(self.root, target, estimate, guess, scale, 1e-6 * abs(target))
 
 
 def find_limit(

@@ -108,7 +108,7 @@ class FactorObjective(SaturatedObjective):
     """
 
     exact_moments = False
-    smooth_at_zero = True
+    smooth_at_zero = is_mirrored = True
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from compositelik._linalg import chunks
 from compositelik._types import Array, Indices, Mask
 from compositelik.components.gaps import Cells, Gaps
 from compositelik.densities.hidden import HiddenBinary, HiddenNormal, factors
+from compositelik.errors import UnavailableError
 from compositelik.likelihoods.node_terms import CERTAIN, NodeTerms
 from compositelik.structures.graph import Graph
 
@@ -211,7 +212,13 @@ def conditional_means(graph: Graph, params: Array, table: Array) -> Array:
         eta = graph.interaction(x) @ known + terms
         means = expit(eta) if graph.family == "ising" else np.exp(eta.clip(max=700))
     if gaps.observed or gaps.missing:
-        found = GapTerms(graph, x, np.ones(len(x)), known, np.zeros(table.shape), gaps)
+        try:
+            found = GapTerms(graph, x, np.ones(len(x)), known, 0 * known, gaps)
+        except np.linalg.LinAlgError:
+            raise UnavailableError(
+                "The precision matrix is not positive definite on the missing nodes, "
+                "so they have no mean. Predict rows with fewer missing cells."
+            ) from None
         summed = np.where(gaps.seen, known - found.residual, found.filled)
         means = np.where(gaps.touched, summed, means)
     return np.where(gaps.lost, np.nan, means * scale + terms * graph.is_gaussian)

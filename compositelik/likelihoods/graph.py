@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,12 @@ from compositelik.likelihoods.graph_joint import (
     state_probabilities,
 )
 from compositelik.likelihoods.graph_moments import RowMoments, covariance_root
-from compositelik.likelihoods.leverage import allow_for_curvature, whitener, worth
+from compositelik.likelihoods.leverage import (
+    allow_for_curvature,
+    enlarge_scores,
+    whitener,
+    worth,
+)
 from compositelik.likelihoods.node_terms import DENSITIES, NodeTerms
 from compositelik.likelihoods.objective import (
     Deletions,
@@ -182,27 +188,52 @@ class GraphObjective(NodeObjective):
             return self.terms(x).derivatives(observed=False)[1]
 
     def deletions(self, x: Array, basis: Array | None) -> Deletions:
-        terms = self.terms(x)
+        terms, q, n = self.terms(x), self.graph.n_nodes, self.n_units
         whiten = whitener(total := terms.totals()[1], basis)
         inverse = whiten @ whiten.T
         leverages = terms.leverages(inverse)
         slopes = cache(lambda: terms.deleted_slopes(inverse, leverages))
         units = worth(leverages.sum(0))
+        # With gaps the leverages are rough, which matters once they are large.
+        heavy = np.flatnonzero(leverages.max(0) > (0.3 if self.gaps else np.inf))
+        exact = np.empty((0, len(x)))
+        if heavy.size:
+            whiten = whitener(total := terms.derivatives(observed=True)[1], basis)
+            exact = self._exact_steps(x, basis, heavy) @ total
 
         def scores() -> Iterator[Array]:
-            blocks = terms.scores(slopes())
-            if not self.graph.is_gaussian:
-                yield from blocks
-                return
-            q, n = self.graph.n_nodes, self.n_units
-            # Leverage overstates an edge's error, by an amount that simulation shows.
-            rest, excess = slice(q, None), np.repeat([3, -2], [q, len(x) - 2 * q])
-            for block, plain in zip(blocks, terms.scores(), strict=True):
-                # A mean is nearly an average, whatever the row does to the other terms.
-                block[:, :q] = n / (n - 1) * plain[:, :q]
-                yield allow_for_curvature(block, total, whiten, rest, n, excess)
+            gaussian, rows, plain = self.graph.is_gaussian, heavy, terms.scores()
+            for block in terms.scores(slopes()):
+                if gaussian:  # a mean is nearly an average, whatever else the row does
+                    block[:, :q] = n / (n - 1) * next(plain)[:, :q]
+                inside = (rows >= 0) & (rows < len(block))
+                block[rows[inside]], rows = exact[inside], rows - len(block)
+                if gaussian:  # leverage overstates an edge's error, as simulation shows
+                    rest, excess = (
+                        slice(q, None),
+                        np.repeat([3, -2], [q, len(x) - 2 * q]),
+                    )
+                    block = allow_for_curvature(block, total, whiten, rest, n, excess)
+                yield block
 
         return Deletions(scores, np.empty((len(x), 0)), (units, units))
+
+    def _exact_steps(self, x: Array, basis: Array | None, rows: Indices) -> Array:
+        """(H - H_i)^-1 s_i for these units."""
+
+        def terms(chosen: Any) -> NodeTerms:
+            return self._with(self.table[:, self.rows[chosen]]).terms(x)
+
+        def matrices(some: Indices) -> Array:
+            return np.array([terms([i]).derivatives(False)[1] for i in rows[some]])
+
+        scores, total = np.vstack(list(terms(rows).scores())), self.quick_sensitivity(x)
+        every = np.ones((2, len(rows)))  # leverages that count each row as heavy
+        (found,) = enlarge_scores(
+            scores, total, basis, lambda _: every, matrices
+        ).scores()
+        whiten = whitener(total, basis)
+        return found @ whiten @ whiten.T
 
     def repeated(self, counts: Indices) -> "GraphObjective":
         return self._with(self.table[:, np.repeat(self.rows, counts)])

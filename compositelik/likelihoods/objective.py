@@ -137,6 +137,8 @@ class Objective(ABC):
         Whether ``start`` has seen the ``rivals`` of the free objective.
     smooth_at_zero : bool
         Whether a variance or a share that reaches its bound keeps a standard error.
+    is_mirrored : bool
+        Whether a parameter's profile can be the same on both sides of zero.
     orthogonal : bool
         Whether H, in expectation, keeps the coefficients apart from the rest.
     exact_moments : bool
@@ -166,7 +168,7 @@ class Objective(ABC):
     lone_is_calibrated = False
     start_is_exact = False
     start_compares_peaks = True
-    smooth_at_zero = orthogonal = False
+    smooth_at_zero = is_mirrored = orthogonal = False
     exact_moments = True
     is_crossed = has_window = defers_errors = condenses_scores = False
     repetitions = 1000

@@ -187,7 +187,7 @@ class GraphicalModel(CompositeLikelihoodModel):
             f"A fit of {self.nparams:,} parameters",
             "Give fewer edges, or use fit_regularized.",
         )
-        if self._objective.gaps and len(args) < 3:
+        if self._objective.gaps and not args and options.get("start_params") is None:
             options.setdefault("maxiter", RUNAWAY)
         return super().fit(*args, **options)
 

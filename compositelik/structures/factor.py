@@ -10,8 +10,8 @@ from compositelik._types import Array, Indices, Mask
 from compositelik.errors import UnavailableError
 from compositelik.structures.domains import Between, Closed, Domain, WideLogit
 
-# In a weak factor, one loading can grow without end while all that multiply it shrink
-# to zero, with falsely small errors. A Heywood case still shows within this bound.
+# In weak data a loading can grow without end, while others shrink to zero or cancel it,
+# with falsely small errors. A Heywood case still shows within this bound.
 LARGEST_LOADING = 2.0
 
 
@@ -33,11 +33,7 @@ class FactorStructure:
 
     @cached_property
     def domains(self) -> list[Domain]:
-        """An item's loadings on several correlated factors may be large and cancel."""
-        alone = np.bincount(self.item)[self.item] == 1
-        bounded = Closed(-LARGEST_LOADING, LARGEST_LOADING)
-        # Unlike REAL itself, a Domain of its own is given an interval scale.
-        loadings = [bounded if each else Domain() for each in alone]
+        loadings = [Closed(-LARGEST_LOADING, LARGEST_LOADING)] * self.n_loadings
         return [*loadings, *[Closed(-1.0, 1.0)] * (self.size - self.n_loadings)]
 
     def interval_scale(self, i: int, estimate: float, error: float) -> Domain:
