@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from compositelik._types import Array, Indices
 
 # Smaller cliques gain nothing from matrix products, and larger ones need gigabytes.
-SMALLEST, LARGEST = 8, 3000
+SMALLEST, LARGEST = 5, 3000
 # A batch has about this many members times quadrature nodes or partners.
 BATCH = 40_000
 

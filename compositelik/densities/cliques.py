@@ -15,7 +15,8 @@ from compositelik.densities.quadrature import Counts, ratios
 from compositelik.densities.tails import LOG_ROOT
 
 DEPTH = 25.0  # minus the logarithm of the relative error
-MOST_NODES = 1500
+# With more nodes than this, in all or for each member, single pairs are quicker.
+MOST_NODES, NODES_PER_MEMBER = 1500, 40
 # Logarithms are raised to this, since products of subnormal numbers are slow.
 _FLOOR = -300.0
 
@@ -62,7 +63,7 @@ def _tables(
         smooth = np.pi * np.sqrt(2 * (1 - rho) / DEPTH)
         coarse = max(smooth / np.sqrt(1 + rho), step)
         step = (step**-2 + smooth**-2) ** -0.5
-    if not (high - low) / step < MOST_NODES:
+    if not (high - low) / step < min(MOST_NODES, NODES_PER_MEMBER * data.y.shape[1]):
         return None
     z = np.arange(low - step, high + step, step)
     logs = Counts(data.response, *(a[..., None] for a in data[1:])).logs(sigma * z, 4)
