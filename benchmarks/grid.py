@@ -55,8 +55,9 @@ def frame(rng, n):
         responses[f"y{j}"] = mean + 0.7 * (common + rng.normal(size=n))
         responses[f"item{j}"] = np.digitize(responses[f"y{j}"] - mean, CUTS)
     table = pd.DataFrame(responses).mask(rng.uniform(size=(n, len(responses))) < 0.3)
-    complete = {f"b{j}": common + 2 * rng.normal(size=n) > 0 for j in range(12)}
-    return pd.concat([data, table, pd.DataFrame(complete)], axis=1)
+    binary = {f"b{j}": 1.0 * (common + 2 * rng.normal(size=n) > 0) for j in range(12)}
+    nodes = pd.DataFrame(binary).mask(rng.uniform(size=(n, 12)) < 0.3)
+    return pd.concat([data, table, nodes], axis=1)
 
 
 def regression(cls, left, **options):

@@ -143,11 +143,12 @@ def test_bad_times(options, message):
 @pytest.mark.parametrize(
     ("n", "a", "gap"), [(50, 0.7, 1), (20_000, -0.6, 1), (9000, 0.99, 3)]
 )
-def test_the_regular_fast_path_matches_the_general_one(n, a, gap):
+@pytest.mark.parametrize("k", [1, 2])
+def test_the_regular_fast_path_matches_the_general_one(n, a, gap, k):
     rng = np.random.default_rng(0)
     x, time = np.column_stack([np.ones(n), rng.normal(size=n)]), gap * np.arange(n)
     y = cl.PairwiseAR1(rng.normal(size=n), x, time=time).simulate([1, 1, a, 1], rng=1)
-    adjacent = np.column_stack([np.arange(n - 1), np.arange(1, n)])
+    x, adjacent = x[:, :k], np.column_stack([np.arange(n - 1), np.arange(1, n)])
     fast, slow = (cl.PairwiseAR1(y, x, time=time, pairs=p) for p in (None, adjacent))
     assert (type(fast._objective), type(slow._objective)) == (
         RegularSeries,

@@ -123,7 +123,9 @@ class GraphObjective(NodeObjective):
             return None
 
     def is_admissible(self, x: Array) -> bool:
-        return self.admissible_terms(x) is not None
+        if self.graph.is_gaussian and self.gaps:
+            return self.admissible_terms(x) is not None
+        return self.in_domain(x)
 
     @cached_property
     def _constants(self) -> Array:

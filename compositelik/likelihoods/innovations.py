@@ -12,7 +12,9 @@ from compositelik._types import Array
 class Increments(NamedTuple):
     """A stretch of the series, in the symbols of the ``series`` module.
 
-    ``variance`` and ``squares`` may hold one value for the whole stretch.
+    ``variance``, ``loadings`` and ``squares`` may hold one value for the whole stretch.
+    With ``mix``, ``past`` and ``squares`` have one row each, and that matrix turns the
+    rows of all three into the full set.
     """
 
     innovations: Array  # e_t
@@ -20,6 +22,7 @@ class Increments(NamedTuple):
     loadings: Array  # b_t
     past: Array  # h_t
     squares: Array  # g_t
+    mix: Array | None = None
 
 
 def empirical_variability(
@@ -33,17 +36,19 @@ def empirical_variability(
     total, persistence, blocks = np.zeros((k + 4, k + 4)), np.zeros(2), []
     peak = max(design.max(initial=0), -design.min(initial=0))
     has_leverage = corrected and k * peak**2 > 1e-3 * n
-    for innovations, variance, loadings, past, squares in stretches:
+    for innovations, variance, loadings, past, squares, mix in stretches:
         excess = innovations**2 - variance
-        terms = np.empty((k + 4, len(innovations)))
+        split = k + len(past)
+        terms = np.empty((split + len(squares), len(innovations)))
         np.multiply(loadings, innovations, out=terms[:k])
-        np.multiply(past, 2 * innovations, out=terms[k : k + 2])
-        np.multiply(squares, excess, out=terms[k + 2 :])
-        total += gram_matrix(terms)
+        np.multiply(past, 2 * innovations, out=terms[k:split])
+        np.multiply(squares, excess, out=terms[split:])
+        gram = gram_matrix(terms)
+        total += gram if mix is None else mix @ gram @ mix.T
         excess /= variance
         persistence += excess[1:] @ excess[:-1], excess @ excess
         if has_leverage:
-            blocks.append(loadings * np.sqrt(variance))
+            blocks.append(loadings * np.sqrt(variance) * np.ones(len(innovations)))
 
     # Under ARCH the squares are themselves autocorrelated.
     lag_one, volatility = persistence[0] / max(persistence[1], 1e-300), 1.0

@@ -74,30 +74,53 @@ class RegularSeries(SeriesObjective):
         sums, differences = by_class[..., :1], by_class[..., 1:2]
         return (sums + differences) / 2, (sums - differences) / 2
 
+    def _loadings(
+        self, precision: Array, mean_phi: float, edges: list[int]
+    ) -> Iterator[Array]:
+        """b_t for the stretches between these falling ``edges``."""
+        n, design, (own, between) = self.n_obs, self.data[:-1], self._entries(precision)
+        # With a constant mean, it soon settles.
+        flat = (design == design[:, :1]).all()
+        settled = 2 * (own + between) * design[:, :1] / (1 - mean_phi)
+        last: Array = np.zeros((len(design), 1))
+        for end, begin in pairwise(edges):
+            near = (abs(last - settled) <= 1e-13 * abs(settled)).all()
+            if flat and near and begin > 0 and end < n:
+                yield settled
+                continue
+            before, after = max(begin - 1, 0), min(end + 1, n)
+            linear = design[:, begin:end] * (2 * own)
+            linear[:, [0] * (begin == 0) + [-1] * (end == n)] /= 2
+            linear[:, begin == 0 :] += between * design[:, before : end - 1]
+            linear[:, : after - begin - 1] += between * design[:, begin + 1 : after]
+            linear[:, -1:] += mean_phi * last
+            loadings = recur(np.full(end - begin, mean_phi), linear, backward=True)
+            last = loadings[:, :1]
+            yield loadings
+
     def _increments(self, x: Array, mean_rho: float) -> Iterator[Increments]:
-        n, design = self.n_obs, self.data[:-1]
-        phi, mean_phi = x[self.i_rho] ** self.gaps[0], mean_rho ** self.gaps[0]
+        n, k, phi = self.n_obs, self.n_coef, x[self.i_rho] ** self.gaps[0]
         total = self.marginal_variance(x)[0]
         precision, slopes = self.precision_derivatives(x)
-        w_own, w_between = self._entries(precision)
         own, between = self._entries(slopes / -2)
         # g_t is steady but for the first observation and the last few.
         steady = 2 * (own + between * phi) / (1 - phi * phi)
         tail = int(40 / -np.log(max(phi * phi, 1e-17))) + 1
         inner = [*range(1, n - tail, STRETCH), n - tail] if n > 2 * tail + 1000 else []
-        carried: Array = np.zeros(len(design))
-        for end, begin in pairwise([n, *inner[::-1], 0]):
-            before, after = max(begin - 1, 0), min(end + 1, n)
-            linear = design[:, begin:end] * (2 * w_own)
-            linear[:, [0] * (begin == 0) + [-1] * (end == n)] /= 2
-            linear[:, begin == 0 :] += w_between * design[:, before : end - 1]
-            linear[:, : after - begin - 1] += w_between * design[:, begin + 1 : after]
-            linear[:, -1] += mean_phi * carried
-            loadings = recur(np.full(end - begin, mean_phi), linear, backward=True)
-            carried = loadings[:, 0]
-
-            residuals = self.residuals(x, self.data[:, before:end])
+        # Where it is steady, h_t is a multiple of the last residual.
+        mix, one = np.zeros((k + 4, k + 2)), np.ones((1, 1))
+        mix[:k, :k], mix[k + 2 :, -1:] = np.eye(k), steady
+        mix[k : k + 2, -2:-1] = between + steady * phi
+        edges = [n, *inner[::-1], 0]
+        every = self._loadings(precision, mean_rho ** self.gaps[0], edges)
+        for (end, begin), loadings in zip(pairwise(edges), every, strict=True):
+            residuals = self.residuals(x, self.data[:, max(begin - 1, 0) : end])
             squares, variance = steady, np.array([total * (1 - phi * phi)])
+            if begin > 0 and end < n:
+                last = residuals[:-1]
+                innovations = residuals[1:] - phi * last
+                yield Increments(innovations, variance, loadings, last[None], one, mix)
+                continue
             if end == n:
                 decay = (phi * phi) ** np.arange(n - 1.0 - begin, -1, -1)
                 squares = steady + (own - steady) * decay
