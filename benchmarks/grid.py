@@ -79,7 +79,9 @@ def lattice(data):
     cells, adjacency = data[: side**2], cl.grid_adjacency((side, side))
     options = {"adjacency": adjacency, "family": sm.families.Binomial()}
     x = sm.add_constant(cells[REGRESSORS].to_numpy())
-    y = cl.AutoModel(cells["b0"], x, **options).simulate([-1, *[0.2] * 8, 0.5], rng=0)
+    y = cl.AutoModel(cells["b0"] == 1, x, **options).simulate(
+        [-1, *[0.2] * 8, 0.5], rng=0
+    )
     by_formula = partial(
         cl.AutoModel.from_formula, f"y ~ {RIGHT}", cells.assign(y=y), **options
     )

@@ -30,12 +30,14 @@ def empirical_variability(
 ) -> Array:
     """The sum of the increments' outer products.
 
-    ``design`` is orthonormal, and its coefficients were fitted within ``span``.
+    The stretches run from the last to the first. ``design`` is orthonormal, and its
+    coefficients were fitted within ``span``.
     """
     k, n = design.shape
     total, persistence, blocks = np.zeros((k + 4, k + 4)), np.zeros(2), []
     peak = max(design.max(initial=0), -design.min(initial=0))
     has_leverage = corrected and k * peak**2 > 1e-3 * n
+    after = 0.0
     for innovations, variance, loadings, past, squares, mix in stretches:
         excess = innovations**2 - variance
         split = k + len(past)
@@ -46,7 +48,8 @@ def empirical_variability(
         gram = gram_matrix(terms)
         total += gram if mix is None else mix @ gram @ mix.T
         excess /= variance
-        persistence += excess[1:] @ excess[:-1], excess @ excess
+        persistence += excess[1:] @ excess[:-1] + excess[-1] * after, excess @ excess
+        after = excess[0]
         if has_leverage:
             blocks.append(loadings * np.sqrt(variance) * np.ones(len(innovations)))
 
