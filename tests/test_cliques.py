@@ -85,3 +85,13 @@ def test_the_value_is_a_sum_of_integrals():
     )
     assert model._objective._cliques
     assert_allclose(model.loglike([0.1, 0.4, 0.64]), expected, rtol=1e-10)
+
+
+def test_both_routes_borrow_the_same_simulated_j():
+    rng, group = np.random.default_rng(0), np.arange(12 * 52) // 52
+    x = rng.normal(size=len(group))
+    y = rng.poisson(np.exp(1 + 0.4 * x + 0.5 * rng.normal(size=12)[group]))
+    options = {"groups": group, "family": "poisson"}
+    fast, plain = (cl.PairwiseGLMM(y, sm.add_constant(x), **options) for _ in range(2))
+    plain._objective._cliques = []
+    assert_allclose(fast.fit().bse, plain.fit().bse, rtol=1e-3)

@@ -269,9 +269,11 @@ class LatentObjective(LatentPairs, Structured):
         latent = self.dependence.draw(x[self.n_own :], count, rng)
         return self.responses.draw(x, latent, rng)
 
+    def _with_responses(self, x: Array, y: Indices) -> "LatentObjective":
+        return type(self)(self.responses.take(slice(None), y), self.layout, x)
+
     def simulated(self, x: Array, rng: np.random.Generator) -> Objective:
-        responses = self.responses.take(slice(None), self.draw(x, 1, rng)[:, 0])
-        return type(self)(responses, self.layout, x)
+        return self._with_responses(x, self.draw(x, 1, rng)[:, 0])
 
     def simulated_scores(self, x: Array, rng: np.random.Generator, size: int) -> Array:
         return self._simulated_sums(x, rng, size, np.zeros_like(self.first))
@@ -280,9 +282,14 @@ class LatentObjective(LatentPairs, Structured):
         size, owner = -(-1000 // self.n_units), self.layout.unit[self.first]
         if 5e-7 * size * len(owner) > seconds:
             return None
-        scores = self._simulated_sums(
-            self.law(x), np.random.default_rng(0), size, owner
-        )
+        x, rng = self.law(x), np.random.default_rng(0)
+        # Large groups of varied counts repeat too few pairs for the data sets to share.
+        varied = len(owner) > 25 * self.n_obs and self.responses.y.max() > 5
+        if varied and self._distinct._cliques:
+            sets = (self._with_responses(x, y) for y in self.draw(x, size, rng).T)
+            scores = np.vstack([s.summed_scores(x, owner, self.n_units) for s in sets])
+        else:
+            scores = self._simulated_sums(x, rng, size, owner)
         return [scores / np.sqrt(size)].copy
 
     def _simulated_sums(
